@@ -1,0 +1,4 @@
+family: preresnet
+depth: 1001
+block: bottleneck
+recipe: resnet

@@ -1,0 +1,3 @@
+family: preresnet
+depth: 110
+recipe: resnet

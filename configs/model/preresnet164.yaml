@@ -1,0 +1,4 @@
+family: preresnet
+depth: 164
+block: bottleneck
+recipe: resnet

@@ -1,0 +1,4 @@
+family: preresnet
+layout: imagenet
+depth: 200
+recipe: resnet

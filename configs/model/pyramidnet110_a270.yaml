@@ -1,0 +1,4 @@
+family: pyramidnet
+depth: 110
+alpha: 270
+recipe: pyramidnet

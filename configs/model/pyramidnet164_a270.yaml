@@ -1,0 +1,5 @@
+family: pyramidnet
+depth: 164
+alpha: 270
+block: bottleneck
+recipe: pyramidnet

@@ -1,0 +1,5 @@
+family: pyramidnet
+depth: 200
+alpha: 240
+block: bottleneck
+recipe: pyramidnet

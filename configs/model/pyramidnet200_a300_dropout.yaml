@@ -1,0 +1,6 @@
+family: pyramidnet
+layout: imagenet
+depth: 200
+alpha: 300
+dropout: 0.5
+recipe: pyramidnet

@@ -1,0 +1,5 @@
+family: pyramidnet
+depth: 236
+alpha: 220
+block: bottleneck
+recipe: pyramidnet

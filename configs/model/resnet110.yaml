@@ -1,0 +1,3 @@
+family: resnet
+depth: 110
+recipe: resnet

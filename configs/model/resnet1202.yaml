@@ -1,0 +1,3 @@
+family: resnet
+depth: 1202
+recipe: resnet

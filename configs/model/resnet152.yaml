@@ -1,0 +1,4 @@
+family: resnet
+layout: imagenet
+depth: 152
+recipe: resnet

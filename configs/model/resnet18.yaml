@@ -1,0 +1,4 @@
+family: resnet
+layout: imagenet
+depth: 18
+recipe: wrn

@@ -1,0 +1,4 @@
+family: resnet
+layout: imagenet
+depth: 50
+recipe: resnet

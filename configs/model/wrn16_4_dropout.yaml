@@ -1,0 +1,5 @@
+family: wrn
+depth: 16
+width: 4
+dropout: paper  # 0.4 on SVHN, else 0.3
+recipe: wrn

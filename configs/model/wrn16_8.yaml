@@ -1,0 +1,4 @@
+family: wrn
+depth: 16
+width: 8
+recipe: wrn

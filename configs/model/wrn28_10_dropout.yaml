@@ -1,0 +1,5 @@
+family: wrn
+depth: 28
+width: 10
+dropout: paper  # 0.4 on SVHN, else 0.3
+recipe: wrn

@@ -1,0 +1,4 @@
+family: wrn
+depth: 28
+width: 12
+recipe: wrn

@@ -1,0 +1,4 @@
+family: wrn
+depth: 28
+width: 2
+recipe: wrn

@@ -1,0 +1,4 @@
+family: wrn
+depth: 40
+width: 1
+recipe: wrn

@@ -1,0 +1,4 @@
+family: wrn
+depth: 40
+width: 10
+recipe: wrn

@@ -1,0 +1,5 @@
+family: resnet
+layout: imagenet
+depth: 50
+width: 2
+recipe: wrn

@@ -1,0 +1,5 @@
+family: wrn
+depth: 52
+width: 1
+dropout: paper  # 0.4 on SVHN, else 0.3
+recipe: wrn

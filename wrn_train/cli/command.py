@@ -1,0 +1,81 @@
+"""What all commands share: errors without tracebacks, exit codes, and the arguments that open a run."""
+
+import argparse
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import wrn_train
+from wrn_train import logs
+from wrn_train.errors import UserError, explain
+from wrn_train.signals import Interrupted, stop
+
+if TYPE_CHECKING:
+    from wrn_train.inference.trained import Trained
+
+Body = Callable[[list[str]], int | None]
+Main = Callable[[Sequence[str] | None], int]
+
+
+def command(results_on_stdout: bool = True) -> Callable[[Body], Callable[..., int]]:
+    """With `results_on_stdout`, log lines go to stderr and leave the output fit for a pipe."""
+
+    def decorate(body: Body) -> Main:
+        @functools.wraps(body)
+        def main(argv: Sequence[str] | None = None) -> int:
+            with logs.to_console(sys.stderr if results_on_stdout else sys.stdout), stop.listening():
+                try:
+                    return body(list(sys.argv[1:] if argv is None else argv)) or 0
+                except Interrupted as signal:
+                    resumes = "" if results_on_stdout else " The same command resumes."
+                    logs.log.warning(f"Stopped by {signal}.{resumes}")
+                    return 128 + signal.number
+                except BrokenPipeError:
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                    return 1
+                except (UserError, OSError) as error:
+                    stop.deferred = True
+                    if os.environ.get("WRN_TRAIN_TRACEBACK"):
+                        raise
+                    logs.log.error(f"Error: {explain(error)}")
+                    return 1
+
+        return main
+
+    return decorate
+
+
+def parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(prog=name, description=description, allow_abbrev=False)
+    made.add_argument("--version", action="version", version=f"wrn-train {wrn_train.__version__}")
+    return made
+
+
+def path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111, as Path.expanduser raises on an unknown user
+
+
+def positive(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1 up")
+    return int(text)
+
+
+def add_run_options(made: argparse.ArgumentParser, device: bool = True) -> None:
+    made.add_argument("--allow-code", action="store_true", help="run the network code kept in the run folder")
+    if device:
+        made.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    else:
+        made.set_defaults(device="cpu")
+
+
+def open_run(run: Path, arguments: argparse.Namespace) -> "Trained":
+    from wrn_train.runs.folder import RunFolder
+
+    folder = RunFolder.existing(run)  # before torch is imported, so that a mistyped path is answered at once
+    from wrn_train.inference.trained import Trained
+
+    return Trained(folder, arguments.device, arguments.allow_code, "--allow-code")

@@ -1,0 +1,118 @@
+"""Hydra's launcher for one machine: each job in fresh processes, spread over the visible GPUs."""
+
+import logging
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig
+
+from wrn_train.cli import compose
+from wrn_train.cli.plugins import register_plugin
+from wrn_train.cli.processes import POLL_SECONDS, Job
+from wrn_train.errors import UserError
+from wrn_train.logs import PREFIX_VARIABLE
+from wrn_train.signals import Interrupted, stop
+from wrn_train.training.plan import Plan
+
+log = logging.getLogger(__name__)
+
+
+def register() -> None:
+    register_plugin(ProcessLauncher, "hydra/launcher", "processes")
+
+
+class ProcessLauncher(Launcher):
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self.loader, self.config = hydra_context.config_loader, config
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        """The way in for other sweepers, such as Optuna's."""
+        configs = [self.loader.load_sweep_config(self.config, list(overrides)) for overrides in job_overrides]
+        plans = [compose.plan_job(config, config.hydra) for config in configs]
+        if any(plan.settings.dry_run for plan in plans):
+            raise UserError("dry_run=true cannot list the jobs of this sweeper. Check one run without -m.")
+        Path(self.config.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)  # Optuna leaves its best trial there
+        waiting = {plan.path: plan for plan in plans if not plan.done}
+        run_all(list(waiting.values()))
+        return [
+            JobReturn(overrides=overrides, status=JobStatus.COMPLETED, _return_value=objective(plan))
+            for overrides, plan in zip(job_overrides, plans, strict=True)
+        ]
+
+
+def objective(plan: Plan) -> float | None:
+    """The validation error. A failed trial counts as infinitely bad, since an exception would end the study."""
+    return plan.folder.result().get("val_error") if plan.folder.finished else math.inf
+
+
+def outcome(plan: Plan) -> tuple[str, str]:
+    """A job's state, and its result or the reason for having none."""
+    folder = plan.folder
+    if plan.done:
+        return "finished", f"test error {folder.result()['test_error']:.2f}%"
+    if folder.finished:
+        return "failed", "The evaluation at run.test_crops is missing."
+    if not folder.started:
+        return "not started", ""
+    record = folder.record()
+    return "unfinished" if record.state in ("running", "finished") else record.state, record.reason
+
+
+def visible_gpus() -> list[str]:
+    import torch
+
+    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[:count] if named else [str(index) for index in range(count)]
+
+
+def run_all(plans: Sequence[Plan]) -> dict[str, str]:
+    """Returns, by folder, how each job that did not finish came to its end."""
+    if not plans:
+        return {}
+
+    def spread(plan: Plan) -> bool:
+        return plan.settings.device in ("auto", "cuda")
+
+    load = dict.fromkeys(visible_gpus() if any(map(spread, plans)) else [], 0)
+    widest = max(plan.settings.devices for plan in plans)
+    if load and widest > len(load):
+        raise UserError(f"devices={widest}, but {len(load)} GPUs are visible.")
+    at_once = min(len(plans), plans[0].settings.jobs or max(1, len(load) // widest))
+
+    queue = deque(enumerate(plans, start=1))
+    running: dict[Job, tuple[str, list[str]]] = {}
+    endings = {}
+    stop.deferred = True
+    while running or (queue and not stop.number):
+        while queue and len(running) < at_once and not stop.number:
+            number, plan = queue.popleft()
+            name = f"[{number}/{len(plans)}]"
+            gpus = sorted(load, key=load.__getitem__)[: plan.settings.devices] if spread(plan) else []
+            load |= {gpu: load[gpu] + 1 for gpu in gpus}
+            environment = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
+            if at_once > 1:
+                environment[PREFIX_VARIABLE] = f"{name} "
+            log.info(f"{name} Starting {plan.folder}" + f" on GPU {','.join(gpus)}" * bool(gpus))
+            running[Job(plan, environment, at_once)] = name, gpus
+        time.sleep(POLL_SECONDS)
+        for job, (name, gpus) in list(running.items()):
+            if stop.number:
+                job.stop()
+            if (code := job.poll()) is None:
+                continue
+            del running[job]
+            load |= {gpu: load[gpu] - 1 for gpu in gpus}
+            if not job.plan.done and not stop.number:
+                endings[job.plan.path] = job.cause_of_death or f"Exit status {code}; its message is above."
+                log.error(f"{name} FAILED: {job.plan.folder}. {outcome(job.plan)[1] or endings[job.plan.path]}")
+    if stop.number:
+        raise Interrupted(stop.number)
+    stop.deferred = False
+    return endings

@@ -1,0 +1,232 @@
+"""The settings of a network, and the widths and depths that follow from them."""
+
+import math
+import re
+from fractions import Fraction
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from wrn_train.config.base import Flat, Section, parse, show, unknown_setting
+from wrn_train.errors import UserError
+
+MAX_DEPTH = 2500
+MAX_PARAMETERS = 2_000_000_000
+IMAGENET_STAGES = {
+    18: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    50: (3, 4, 6, 3),
+    101: (3, 4, 23, 3),
+    152: (3, 8, 36, 3),
+    200: (3, 24, 36, 3),
+}
+_BUILT_IN = {"family", "depth", "block", "stochastic_depth", "shakedrop"}
+FAMILY_KEYS = {
+    "wrn": _BUILT_IN | {"width", "blocks_per_group", "dropout"},
+    "pyramidnet": _BUILT_IN | {"layout", "alpha", "widening", "unit", "shortcut", "dropout"},
+    "preresnet": _BUILT_IN | {"layout", "unit"},
+    "resnet": _BUILT_IN | {"layout", "width"},
+    "custom": {"family", "layout", "factory", "args"},
+}
+Letter = Literal["a", "b", "c", "d"]
+
+
+class ModelSettings(Section):
+    family: Literal["wrn", "pyramidnet", "preresnet", "resnet", "custom"]
+    layout: Literal["cifar", "imagenet"] = "cifar"
+    depth: int = Field(0, ge=0, le=MAX_DEPTH)
+    width: float = Field(1, gt=0, le=64)
+    alpha: float = Field(0, ge=0, le=10_000)
+    widening: Literal["additive", "multiplicative"] = "additive"
+    block: str = "basic"
+    blocks_per_group: int | None = Field(None, ge=1, le=MAX_DEPTH // 6)
+    unit: Letter = "a"
+    shortcut: Letter = "d"
+    dropout: float = Field(0, ge=0, lt=1)
+    stochastic_depth: float = Field(0, ge=0, lt=1)
+    shakedrop: float = Field(0, ge=0, lt=1)
+    factory: str | None = None
+    args: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def bottleneck(self) -> bool:
+        return self.block == "bottleneck"
+
+    @property
+    def kernels(self) -> tuple[int, ...]:
+        named = {"basic": (3, 3), "bottleneck": (1, 3, 1)}
+        return named.get(self.block) or tuple(int(size) for size in re.findall(r"\d", self.block))
+
+    @property
+    def units_per_stage(self) -> tuple[int, ...]:
+        if self.family == "custom":
+            return ()
+        if self.layout == "imagenet":
+            return IMAGENET_STAGES[self.depth]
+        offset, stride = self._depth_rule()
+        return (self.blocks_per_group or (self.depth - offset) // stride,) * 3
+
+    @property
+    def stem_width(self) -> int:
+        return 64 if self.layout == "imagenet" else 16
+
+    def widths(self) -> list[tuple[int, int]]:
+        """The inner and the output width of every unit."""
+        base, count = self.stem_width, sum(self.units_per_stage)
+        expansion = 4 if self.bottleneck else 1
+        if self.family == "pyramidnet":
+            steps = [Fraction(j, count) for j in range(1, count + 1)]
+            if self.widening == "additive":
+                exact = [base + Fraction(str(self.alpha)) * step for step in steps]
+            else:
+                exact = [Fraction(base * self.alpha ** float(step)) for step in steps]
+            rounded = [math.floor(width + Fraction(1, 2)) for width in exact]
+            return [(width, width * expansion) for width in rounded]
+        widths = []
+        for stage, units in enumerate(self.units_per_stage):
+            inner = round(base * 2**stage * self.width)
+            # WRN-50-2 widens the inside of a bottleneck only.
+            widths += [(inner, base * 2**stage * expansion if self.bottleneck else inner)] * units
+        return widths
+
+    @property
+    def name(self) -> str:
+        if self.family == "custom":
+            return str(self.factory).rpartition(":")[2]
+        if self.family == "pyramidnet":
+            return f"pyramidnet{self.depth}_{self.widening[0]}{show(self.alpha)}"
+        if self.family == "wrn" or self.width != 1:
+            wide = self.family == "wrn" or self.layout == "imagenet"
+            return f"{'wrn' if wide else 'resnet'}{self.depth}_{show(self.width)}"
+        return f"{self.family}{self.depth}"
+
+    @property
+    def options(self) -> Flat:
+        """The settings that `name` leaves unsaid and that are not the family's usual ones."""
+        said = {"family", "layout", "depth", "width", "alpha", "widening", "factory"}
+        usual = _family_defaults(self.family, self.layout, self.depth)
+        values = self.model_dump(exclude=said)
+        set_keys = self.model_dump(exclude=said, exclude_defaults=True).keys() | usual.keys()
+        return {key: value for key, value in values.items() if key in set_keys and value != usual.get(key)}
+
+    @property
+    def title(self) -> str:
+        return " ".join([self.name, *(f"{key}={show(value)}" for key, value in self.options.items())])
+
+    def _depth_rule(self) -> tuple[int, int]:
+        return (4, 6) if self.family == "wrn" else (2, 9 if self.bottleneck else 6)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.family == "custom":
+            if not re.fullmatch(r".+\.py:\w+", self.factory or ""):
+                raise UserError(f"model.factory={show(self.factory)} should read FILE.py:FUNCTION.")
+            return self
+        self._check_block()
+        self._check_depth()
+        self._check_widths()
+        self._check_noise()
+        return self
+
+    def _check_block(self) -> None:
+        if self.family == "wrn":
+            if not re.fullmatch(r"B\([13](,[13]){0,3}\)", self.block):
+                raise UserError(
+                    f"model.block={self.block} is not a WRN block. Give one to four kernel sizes, "
+                    "each 1 or 3, as in 'model.block=B(3,1,3)'."
+                )
+        elif self.block not in ("basic", "bottleneck"):
+            raise UserError(f"model.block={self.block} should be basic or bottleneck.")
+        elif self.layout == "imagenet" and self.bottleneck != (self.depth >= 50):
+            raise UserError(f"model.block={self.block}: ImageNet networks have bottlenecks from depth 50 up.")
+
+    def _check_depth(self) -> None:
+        if self.layout == "imagenet":
+            if self.depth not in IMAGENET_STAGES:
+                depths = ", ".join(map(str, IMAGENET_STAGES))
+                raise UserError(f"model.depth={self.depth} is impossible: ImageNet depths are {depths}.")
+            return
+        offset, stride = self._depth_rule()
+        units, rest = divmod(self.depth - offset, stride)
+        if not self.blocks_per_group and (units < 1 or rest):
+            nearest = [offset + stride * n for n in ((units, units + 1) if units >= 1 else (1,))]
+            raise UserError(
+                f"model.depth={self.depth} is impossible: {self.family} with {self.block} blocks has depth "
+                f"{stride}n+{offset}. Nearest: {' and '.join(map(str, nearest))}."
+            )
+
+    def _check_widths(self) -> None:
+        if self.widening == "multiplicative" and self.alpha < 1:
+            raise UserError(f"model.alpha={show(self.alpha)} must be at least 1 for multiplicative widening.")
+        if (Fraction(str(self.width)) * self.stem_width).denominator != 1:
+            raise UserError(
+                f"model.width={show(self.width)} gives no whole number of channels: "
+                f"use a multiple of 1/{self.stem_width}."
+            )
+        area = sum(size * size for size in self.kernels)
+        weights = sum(
+            inner * (9 * inner + 2 * out) if self.bottleneck else area * inner * inner
+            for inner, out in self.widths()
+        )
+        if weights > MAX_PARAMETERS:
+            key = "alpha" if self.family == "pyramidnet" else "width"
+            raise UserError(
+                f"model.depth and model.{key} give about {weights / 1e9:.1f} billion parameters; "
+                f"the limit is {MAX_PARAMETERS // 10**9} billion."
+            )
+
+    def _check_noise(self) -> None:
+        if self.dropout and len(self.kernels) == 1:
+            raise UserError("model.dropout would have no effect: it stands between the convs of a block.")
+        if self.shakedrop and self.stochastic_depth:
+            raise UserError("model.shakedrop and model.stochastic_depth both gate the branch; choose one.")
+        if self.shakedrop and self.family != "resnet" and self.unit not in "cd":
+            raise UserError(
+                "model.shakedrop harms branches that do not end in BN. "
+                "Use a PyramidNet or pre-activation ResNet with model.unit=c or d, or a ResNet."
+            )
+
+
+def _family_defaults(family: str, layout: Any, depth: Any) -> Flat:
+    if family == "wrn":
+        return {"block": "B(3,3)"}
+    deep = family != "custom" and layout == "imagenet" and depth in (50, 101, 152, 200)
+    return {"block": "bottleneck" if deep else "basic", "unit": "d" if family == "pyramidnet" else "a"}
+
+
+def parse_model(given: Flat, data_name: str = "cifar10") -> ModelSettings:
+    """Settings from what a preset and the user gave, in their canonical form."""
+    family = given.get("family", "custom" if "factory" in given else None)
+    if family not in FAMILY_KEYS:
+        raise UserError(
+            f"model.family={show(family)} should be one of wrn, pyramidnet, preresnet and resnet; "
+            "for a network of your own, give model.factory."
+        )
+    for key in given:
+        if key not in ModelSettings.model_fields:
+            raise unknown_setting(f"model.{key}", {f"model.{k}": v for k, v in ModelSettings.model_fields.items()})
+        if key not in FAMILY_KEYS[family]:
+            raise UserError(f"model.{key} would have no effect on a {family} network.")
+    values = {"family": family, **_family_defaults(family, given.get("layout"), given.get("depth")), **given}
+    if values.get("dropout") == "paper":
+        values["dropout"] = 0.4 if data_name == "svhn" else 0.3
+    if family == "wrn":
+        block = show(values["block"]).replace("basic", "3,3")
+        if re.fullmatch(r"[Bb]?[\d\W]+", block):
+            values["block"] = "B(" + ",".join(re.findall(r"\d", block)) + ")"
+    model = parse(ModelSettings, values, "model.")
+    return _settle_depth(model) if model.blocks_per_group else model
+
+
+def _settle_depth(model: ModelSettings) -> ModelSettings:
+    """WRN's depth is nominal in Table 2 and counts the convs in Table 3; any other would be a false name."""
+    blocks = model.units_per_stage[0]
+    if model.depth == 6 * blocks + 4:
+        return model.model_copy(update={"blocks_per_group": None})
+    counted = 3 * blocks * len(model.kernels) + 4
+    if model.depth != counted:
+        raise UserError(
+            f"model.blocks_per_group={blocks} of {model.block} contradicts model.depth={model.depth}; "
+            f"set model.depth={counted}."
+        )
+    return model

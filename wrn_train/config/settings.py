@@ -1,0 +1,153 @@
+"""Every setting of a run. A default is the state in which an option is off; recipes supply the rest.
+
+Run folders are found by a hash that omits defaults, so a default must never change.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+
+from wrn_train.config.base import Flat, Section, flatten
+from wrn_train.config.network import ModelSettings
+
+MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 8, 1024
+
+
+def _absolute(path: str) -> str:
+    if not path:
+        raise ValueError("it should be a path")
+    try:
+        return str(Path(path).expanduser().absolute())
+    except RuntimeError:
+        raise ValueError("there is no such home folder") from None
+
+
+def _switch(value: Any) -> Any:
+    return {True: "on", False: "off"}[value] if isinstance(value, bool) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, int | float) else value
+
+
+def _device(name: str) -> str:
+    kind, _, index = name.partition(":")
+    if name not in ("auto", "cpu", "cuda") and not (kind == "cuda" and index.isdigit()):
+        raise ValueError("it should be auto, cpu, cuda or cuda:N")
+    return name
+
+
+PathText = Annotated[str, AfterValidator(_absolute)]
+Switch = Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)]
+ImageSize = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
+Device = Annotated[str, AfterValidator(_device)]
+
+
+class DataSettings(Section):
+    name: Literal["cifar10", "cifar100", "svhn", "imagenet", "folder", "synthetic"]
+    root: PathText | None = None
+    train_size: int | None = Field(None, ge=1)
+    test_size: int | None = Field(None, ge=1)
+    val_size: int = Field(0, ge=0)
+    image_size: ImageSize
+    preprocessing: Literal["meanstd", "zca", "div255"] = "meanstd"
+    workers: int | None = Field(None, ge=0, le=256)
+
+
+class AugmentSettings(Section):
+    flip: bool = False
+    crop_padding: int = Field(0, ge=0)
+    padding: Literal["zeros", "reflect", "black"] = "zeros"
+    jitter: float = Field(0, ge=0, le=1)
+    lighting: float = Field(0, ge=0, le=1)
+    trivial: bool = False
+    cutout: int = Field(0, ge=0)
+    mixup: float = Field(0, ge=0, le=100)
+    cutmix: float = Field(0, ge=0, le=100)
+    mix_probability: float = Field(1, gt=0, le=1)
+
+
+class InitSettings(Section):
+    conv: Literal["fan_in", "fan_out"] = "fan_in"
+    bn_scale: Literal["one", "uniform"] = "one"
+
+
+class OptimSettings(Section):
+    lr: float = Field(gt=0, le=1e30)
+    momentum: float = Field(0, ge=0, lt=1)
+    nesterov: bool = False
+    weight_decay: float = Field(0, ge=0, le=1e30)
+    decay_bn_and_biases: bool = True
+    clip_norm: float = Field(0, ge=0)
+    ema_decay: float = Field(0, ge=0, lt=1)
+
+
+class ScheduleSettings(Section):
+    kind: Literal["step", "cosine"] = "step"
+    milestones: Annotated[tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(_listed)] = ()
+    gamma: float = Field(1, gt=0, le=1)
+    warmup_epochs: float = Field(0, ge=0)
+
+
+class TrainSettings(Section):
+    epochs: int = Field(ge=1, le=100_000)
+    batch_size: int = Field(ge=1)
+    micro_batches: int = Field(1, ge=1)
+    drop_last: bool = False
+    label_smoothing: float = Field(0, ge=0, lt=1)
+
+
+class SpeedSettings(Section):
+    graph: Switch = "auto"
+    compile: Switch = "auto"
+    padding: Switch = "auto"
+    channels_last: Switch = "auto"
+    resident: Switch = "auto"
+
+
+class RunSettings(Section):
+    root: PathText = Field("runs", validate_default=True)
+    dir: PathText | None = None
+    tag: str | None = Field(None, min_length=1)
+    checkpoint_seconds: float | None = Field(None, ge=0, le=600)
+    test_crops: Annotated[tuple[ImageSize, ...], BeforeValidator(_listed)] = ()
+
+
+class Settings(Section):
+    model: ModelSettings
+    data: DataSettings
+    augment: AugmentSettings = AugmentSettings()
+    init: InitSettings = InitSettings()
+    optim: OptimSettings
+    schedule: ScheduleSettings = ScheduleSettings()
+    train: TrainSettings
+    speed: SpeedSettings = SpeedSettings()
+    run: RunSettings = Field(default_factory=lambda: RunSettings.model_validate({}))
+    seed: int = Field(0, ge=0, lt=2**32)
+    device: Device = "auto"
+    devices: int = Field(1, ge=1, le=64)
+    jobs: int | None = Field(None, ge=1, le=256)
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    deterministic: bool = False
+    init_from: PathText | None = None
+    resume: PathText | None = None
+    allow_code: bool = False
+    dry_run: bool = False
+
+    def flat(self, exclude_defaults: bool = False) -> Flat:
+        return flatten(self.model_dump(mode="json", exclude_defaults=exclude_defaults))
+
+
+def _defaults(kind: type[BaseModel], prefix: str = "") -> Flat:
+    found: Flat = {}
+    for name, field in kind.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            found |= _defaults(field.annotation, f"{name}.")
+        else:
+            found[prefix + name] = None if field.is_required() or field.default_factory else field.default
+    return found
+
+
+DEFAULTS = _defaults(Settings)
+"""Every dotted key, with its default."""

@@ -1,0 +1,142 @@
+"""ImageNet as class folders, in Kaggle's layout, or with the official flat val folder and its devkit."""
+
+import csv
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from wrn_train import files
+from wrn_train.data.archives import read_members
+from wrn_train.data.listing import Listing, list_classes, remembered, split_folders, subfolders, walk
+from wrn_train.data.splits import Dataset, Sizes, Source, Split, keys_of
+from wrn_train.errors import DataMissing, UserError, first_line
+
+FULL = Sizes(classes=1000, train=1_281_167, test=50_000)
+SOLUTION, SYNSETS, DEVKIT = "LOC_val_solution.csv", "LOC_synset_mapping.txt", "ILSVRC2012_devkit_t12"
+GROUND_TRUTH, META = "ILSVRC2012_validation_ground_truth.txt", "meta.mat"
+
+
+def find(root: Path, persist: bool) -> Source:
+    train_folder = _split_folder(root, "train")
+    folders = subfolders(train_folder)
+    if len(folders) < 2:
+        raise DataMissing(f"{train_folder} should hold a folder per class. Unpack each class's tar into its own.")
+    classes = list(folders)
+
+    def list_all() -> dict[str, np.ndarray]:
+        listing = list_classes(train_folder, classes)
+        return {"names": listing.names, "labels": listing.labels, "keys": _name_keys(listing)}
+
+    # Adding or removing a file changes its folder's time, so a thousand calls stand in for a million.
+    signature = files.digest([(name, path.stat().st_mtime_ns) for name, path in folders.items()])
+    saved = remembered("imagenet", train_folder, signature, list_all, persist)
+    train = Listing(saved["names"], saved["labels"], []).split(train_folder, saved["keys"])
+    if len(empty := np.flatnonzero(np.bincount(train.labels, minlength=len(classes)) == 0)):
+        raise UserError(f"{folders[classes[empty[0]]]} has no images.")
+
+    dataset = Dataset(classes, train, read_val(root, classes), titles=_titles(root, classes))
+    sizes = dataset.sizes
+    if sizes == FULL:
+        return Source(sizes, lambda: dataset, str(root))
+    subset = f"a subset of ImageNet: {sizes.classes} classes, {sizes.train:,} and {sizes.test:,} images"
+    return Source(sizes, lambda: dataset, str(root), fingerprint=dataset.fingerprint, departure=subset)
+
+
+def read_val(root: Path, classes: Sequence[str]) -> Split:
+    """The validation images of `classes`, which serve as the test set."""
+    folder = _split_folder(root, "val")
+    if subfolders(folder):
+        listing = list_classes(folder, classes)
+    else:
+        wnids, label_of = _val_wnids(root, folder), {name: label for label, name in enumerate(classes)}
+        names, labels = [], []
+        for name in walk(folder)[0]:
+            wnid = wnids.get(name.rpartition(".")[0])
+            if wnid is None:
+                raise UserError(f"{folder / name} has no label in {SOLUTION} or the devkit.")
+            if wnid in label_of:
+                names.append(os.fsencode(name))
+                labels.append(label_of[wnid])
+        listing = Listing(np.array(names, dtype=bytes), np.array(labels, np.int64), [])
+    if not len(listing.names):
+        raise DataMissing(f"{folder} has no images of the training classes, such as {classes[0]}.")
+    return listing.split(folder, _name_keys(listing))
+
+
+def _name_keys(listing: Listing) -> np.ndarray:
+    return keys_of(name.rpartition(b"/")[2] for name in listing.names.tolist())
+
+
+def _split_folder(root: Path, split: str) -> Path:
+    for base in (root, root / "CLS-LOC", root / "Data/CLS-LOC", root / "ILSVRC/Data/CLS-LOC"):
+        if base.is_dir() and (found := split_folders(base).get(split)):
+            return found
+    if (official := root / f"ILSVRC2012_img_{split}").is_dir():
+        return official
+    raise DataMissing(f"{root} has no {split}/ and no ILSVRC/Data/CLS-LOC/{split}/, so it is not ImageNet.")
+
+
+def _nearby(root: Path, *names: str) -> Path | None:
+    """Kaggle keeps its label files up to three folders above the images."""
+    places = (folder / name for folder in (root, *root.parents[:3]) for name in names)
+    return next(filter(Path.exists, places), None)
+
+
+def _val_wnids(root: Path, folder: Path) -> dict[str, str]:
+    if solution := _nearby(root, SOLUTION):
+        return _read_solution(solution)
+    if devkit := _read_devkit(root):
+        truth, synsets = devkit
+        return {f"ILSVRC2012_val_{n:08d}": synsets[index][0] for n, index in enumerate(truth, start=1)}
+    raise DataMissing(f"{folder} has no class folders. Put {SOLUTION} or {DEVKIT}.tar.gz in {root}.")
+
+
+def _read_solution(path: Path) -> dict[str, str]:
+    try:
+        lines = list(csv.reader(path.read_text(encoding="utf-8-sig").splitlines(), skipinitialspace=True))
+    except (UnicodeError, csv.Error) as error:
+        raise UserError(f"{path} is not a CSV file in UTF-8 ({first_line(error)}).") from None
+    wnids: dict[str, str] = {}
+    for number, cells in enumerate(lines, start=1):
+        image, boxes = [*map(str.strip, cells), "", ""][:2]
+        if not image and not boxes:
+            continue
+        if not boxes:
+            raise UserError(f"{path}, line {number}: expected ImageId,PredictionString, separated by a comma.")
+        wnid = boxes.split()[0]
+        if image.lower() != "imageid" and wnids.setdefault(image, wnid) != wnid:
+            raise UserError(f"{path}, line {number}: {image} already has the label {wnids[image]}.")
+    return wnids
+
+
+def _read_devkit(root: Path) -> tuple[list[int], dict[int, tuple[str, str]]] | None:
+    """The class index of each validation image, and each index's WordNet ID and words."""
+    place = _nearby(root, f"{DEVKIT}/data", f"{DEVKIT}.tar.gz")
+    if place is None:
+        return None
+    import scipy.io  # slow to import, and only this layout needs it
+
+    members = read_members(place, (GROUND_TRUTH, META))
+    try:
+        meta = scipy.io.loadmat(io.BytesIO(members[META]), squeeze_me=True)["synsets"]
+        synsets = {int(entry[0]): (str(entry[1]), str(entry[2])) for entry in meta}
+        truth = [int(word) for word in members[GROUND_TRUTH].decode("utf-8-sig").split()]
+        if unknown := set(truth) - synsets.keys():
+            raise ValueError(f"class {min(unknown)} is not in {META}")
+    except Exception as error:
+        raise UserError(f"{place} is not a sound ILSVRC2012 devkit ({first_line(error)}).") from None
+    return truth, synsets
+
+
+def _titles(root: Path, classes: Sequence[str]) -> list[str] | None:
+    if mapping := _nearby(root, SYNSETS):
+        lines = mapping.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        words = {wnid: rest for wnid, _, rest in (line.strip().partition(" ") for line in lines)}
+    elif devkit := _read_devkit(root):
+        words = dict(devkit[1].values())
+    else:
+        return None
+    return [words.get(name, name).partition(",")[0] for name in classes]

@@ -1,0 +1,96 @@
+"""From an image file to uint8 RGB pixels of one size."""
+
+import math
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from wrn_train.data.splits import Files, Split
+from wrn_train.errors import UnreadableImage, first_line
+
+MAX_PIXELS = 120_000_000
+# Pillow goes by content, and for some other formats it would start Ghostscript.
+Image.init()
+FORMATS = [name for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF") if name in Image.OPEN]
+Box = tuple[int, int, int, int]
+
+
+def read_image(path: Path) -> Image.Image:
+    try:
+        # Pillow warns of odd EXIF data, which ImageNet is full of.
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return to_rgb(image)
+    except Exception as error:
+        reason = "not a known image format" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise UnreadableImage(f"Cannot read the image {path}: {first_line(Exception(reason))}") from None
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow's own conversion clips these at 255, which turns a 16-bit picture white.
+        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
+        if not 0 <= values.min() <= values.max() <= top:
+            raise ValueError(f"its values lie outside 0 to {top}, so their scale is unknown")
+        image = Image.fromarray(np.round(values * np.float32(255 / top)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def picture(split: Split, index: int) -> Image.Image:
+    row = split.rows[index]
+    return read_image(split.store[row]) if isinstance(split.store, Files) else Image.fromarray(split.store[row])
+
+
+def _resized(image: Image.Image, box: Box, height: int, width: int) -> Tensor:
+    """Bicubic and antialiased like Pillow's resize, at several times its speed."""
+    pixels = torch.from_numpy(np.array(image.crop(box)))
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    planes = F.interpolate(pixels[None].permute(0, 3, 1, 2), (height, width), mode="bicubic", antialias=True)
+    return planes[0].permute(1, 2, 0)
+
+
+def centre_crop(image: Image.Image, size: int, short_side: int) -> Tensor:
+    # The ends of a long strip would be cut off anyway, and enlarging them could take gigabytes.
+    short = min(image.size)
+    width, height = (min(side, 4 * short) for side in image.size)
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    box = (left, top, left + width, top + height)
+    width, height = width * short_side // short, height * short_side // short
+    left, top = round((width - size) / 2), round((height - size) / 2)
+    return _resized(image, box, height, width)[top : top + size, left : left + size]
+
+
+def random_box(width: int, height: int, random: np.random.Generator) -> Box:
+    """8% to 100% of the area at an aspect of 3/4 to 4/3, or the central square after ten misses."""
+    for _ in range(10):
+        area, aspect, turn, across, down = random.random(5).tolist()
+        area, aspect = (0.08 + 0.92 * area) * width * height, 3 / 4 + (4 / 3 - 3 / 4) * aspect
+        w, h = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if turn < 0.5:
+            w, h = h, w
+        if 0 < w <= width and 0 < h <= height:
+            left, top = int(across * (width - w + 1)), int(down * (height - h + 1))
+            return left, top, left + w, top + h
+    side = min(width, height)
+    left, top = (width - side) // 2, (height - side) // 2
+    return left, top, left + side, top + side
+
+
+def random_crop(image: Image.Image, size: int, random: np.random.Generator) -> Tensor:
+    return _resized(image, random_box(*image.size, random), size, size)
+
+
+def short_side_for(layout: str, trained_size: int, crop: int) -> int:
+    """256 for ImageNet's 224. Small images, and crops of another size such as 320, use the whole short side."""
+    return round(crop * 256 / 224) if layout == "imagenet" and crop == trained_size else crop

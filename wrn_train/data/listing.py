@@ -1,0 +1,113 @@
+"""Finding image files in folders."""
+
+import os
+import unicodedata
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from wrn_train import files
+from wrn_train.data.splits import Files, Split
+from wrn_train.errors import UserError
+
+# HEIC and JPEG XL cannot be read. They are listed so that they are reported rather than passed over.
+EXTENSIONS = tuple(
+    f".{end}" for end in "jpg jpeg jpe jfif png bmp gif tif tiff webp ppm pgm pbm avif heic heif jxl".split()
+)
+CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin"}
+SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+
+
+def visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in CLUTTER
+
+
+def subfolders(folder: Path) -> dict[str, Path]:
+    """By composed name, since macOS writes accents as separate characters."""
+    with os.scandir(folder) as entries:
+        names = [entry.name for entry in entries if visible(entry.name) and entry.is_dir()]
+    found = {unicodedata.normalize("NFC", name): folder / name for name in names}
+    if len(found) < len(names):
+        raise UserError(f"{folder} has two folders whose names differ only in how an accent is stored.")
+    return dict(sorted(found.items()))
+
+
+def split_folders(root: Path) -> dict[str, Path]:
+    found, inside = {}, subfolders(root)
+    for split, spellings in SPLIT_NAMES.items():
+        matches = [path for name, path in inside.items() if name.lower() in spellings]
+        if len(matches) > 1:
+            raise UserError(f"Both {matches[0]} and {matches[1]} could be the {split} split; rename one.")
+        if matches:
+            found[split] = matches[0]
+    return found
+
+
+def walk(folder: Path) -> tuple[list[str], list[str]]:
+    """The images at any depth under `folder`, and its other files, by relative name."""
+    images: list[str] = []
+    others: list[str] = []
+    seen = set()
+
+    def visit(prefix: str) -> None:
+        status = (folder / prefix).stat()
+        if (status.st_dev, status.st_ino) in seen:  # a link back to a folder above
+            return
+        seen.add((status.st_dev, status.st_ino))
+        with os.scandir(folder / prefix) as entries:
+            named = sorted((entry.name, entry.is_dir()) for entry in entries if visible(entry.name))
+        for name, is_folder in named:
+            if is_folder:
+                visit(f"{prefix}{name}/")
+            else:
+                (images if name.lower().endswith(EXTENSIONS) else others).append(prefix + name)
+
+    visit("")
+    return images, others
+
+
+@dataclass(frozen=True)
+class Listing:
+    names: np.ndarray
+    labels: np.ndarray
+    left_out: list[str]
+
+    def split(self, root: Path, keys: np.ndarray) -> Split:
+        return Split(Files(root, self.names), np.arange(len(self.names)), self.labels, keys)
+
+
+def list_classes(folder: Path, classes: Sequence[str]) -> Listing:
+    """The images in those of `classes` that have a folder here, labelled by name."""
+    present = subfolders(folder)
+    names: list[bytes] = []
+    labels: list[int] = []
+    left_out = sorted(path.name for path in folder.iterdir() if visible(path.name) and not path.is_dir())
+    for label, name in enumerate(classes):
+        if name in present:
+            images, others = walk(present[name])
+            stored = present[name].name
+            names += [os.fsencode(f"{stored}/{image}") for image in images]
+            labels += [label] * len(images)
+            left_out += [f"{stored}/{other}" for other in others]
+    return Listing(np.array(names, dtype=bytes), np.array(labels, np.int64), left_out)
+
+
+def remembered(
+    kind: str, folder: Path, signature: str, compute: Callable[[], dict[str, np.ndarray]], persist: bool
+) -> dict[str, np.ndarray]:
+    """Arrays about a folder from the cache, for as long as its `signature` stays the same."""
+    path = files.cache_dir() / "listings" / f"{kind}-{files.digest(str(folder))}.npz"
+    try:
+        with np.load(path) as saved:
+            if saved["signature"] == signature:
+                return dict(saved)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        pass
+    arrays = compute()
+    if persist:
+        with files.lock_beside(path), files.replacing(path) as file:
+            np.savez(file, signature=signature, **arrays)  # type: ignore[arg-type]
+    return arrays

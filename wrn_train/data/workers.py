@@ -1,0 +1,120 @@
+"""Processes that decode, crop and resize. They keep no random state: a position decides each crop."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from wrn_train.data.cores import default_workers
+from wrn_train.data.images import centre_crop, picture, random_crop
+from wrn_train.data.splits import Split
+from wrn_train.errors import UnreadableImage
+from wrn_train.signals import STOP_SIGNALS
+
+
+@dataclass(frozen=True)
+class Request:
+    split: str
+    indices: np.ndarray
+    crop_seed: tuple[int, ...] | None = None  # None asks for centre crops
+
+
+@dataclass(frozen=True)
+class _Decoder(Dataset[dict[str, Any]]):
+    splits: Mapping[str, Split]
+    size: int
+    short_side: int
+
+    def __getitem__(self, request: Request) -> dict[str, Any]:
+        images = torch.zeros(len(request.indices), self.size, self.size, 3, dtype=torch.uint8)
+        problems = {}
+        for slot, index in enumerate(request.indices.tolist()):
+            try:
+                image = picture(self.splits[request.split], index)
+            except UnreadableImage as error:
+                problems[slot] = str(error)  # raised here, it would come back wrapped in a traceback
+                continue
+            if request.crop_seed is None:
+                images[slot] = centre_crop(image, self.size, self.short_side)
+            else:
+                images[slot] = random_crop(image, self.size, np.random.default_rng([*request.crop_seed, index]))
+        return {"images": images, "problems": problems}
+
+
+class _Queue:
+    """A sampler whose requests can be swapped, so that one set of workers serves every pass."""
+
+    requests: Iterable[Request] = ()
+
+    def __iter__(self) -> Iterator[Request]:
+        return iter(self.requests)
+
+
+def _start_worker(_: int) -> None:
+    # A signal to the whole process group is for the trainer, which needs its workers until it has saved.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+    def leave_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(0)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+
+
+class Workers:
+    def __init__(
+        self, splits: Mapping[str, Split], size: int, short_side: int, count: int | None = None, pin: bool = False
+    ) -> None:
+        if count is None:
+            count = default_workers() if sum(map(len, splits.values())) > 64 else 0
+        self._queue = _Queue()
+        with warnings.catch_warnings(action="ignore"):  # about having more workers than cores
+            self._loader: DataLoader[Any] | None = DataLoader(
+                _Decoder(splits, size, short_side),
+                batch_size=None,
+                sampler=self._queue,
+                num_workers=count,
+                pin_memory=pin,
+                persistent_workers=count > 0,
+                worker_init_fn=_start_worker,
+                generator=torch.Generator(),  # keeps the loader off the stream that dropout uses
+            )
+
+    def attempt(self, requests: Iterable[Request]) -> Iterator[tuple[Tensor, dict[int, str]]]:
+        """Batches, each with the reason why any of its slots is blank."""
+        assert self._loader is not None
+        self._queue.requests = requests
+        with warnings.catch_warnings(action="ignore"):
+            batches = iter(self._loader)
+        for batch in batches:
+            yield batch["images"], batch["problems"]
+
+    def read(self, requests: Iterable[Request]) -> Iterator[Tensor]:
+        for images, problems in self.attempt(requests):
+            for problem in problems.values():
+                raise UnreadableImage(f"{problem}\nMend or remove it; wrn-check-images DIR lists all such files.")
+            yield images
+
+    def close(self) -> None:
+        # The loader has no public way to stop, and at exit Python would wait for workers that ignore SIGTERM.
+        if iterator := getattr(self._loader, "_iterator", None):
+            iterator._shutdown_workers()
+            for worker in iterator._workers:
+                worker.kill()
+        self._loader = None
+
+
+def in_order(name: str, count: int, batch_size: int) -> Iterator[Request]:
+    for start in range(0, count, batch_size):
+        yield Request(name, np.arange(start, min(count, start + batch_size)))

@@ -1,0 +1,57 @@
+"""Failures that are explained in a line or two, without a traceback."""
+
+import difflib
+import errno
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """Something the user can put right. The message names the cause and the remedy."""
+
+
+class DataMissing(UserError):
+    """A data set is not there. A table's other rows can still run."""
+
+
+class UnreadableImage(UserError):
+    pass
+
+
+class Diverged(UserError):
+    pass
+
+
+class OtherRankFailed(UserError):
+    def __init__(self) -> None:
+        super().__init__("Another rank failed or was killed. Repeat the command to resume from the last checkpoint.")
+
+
+class CaptureFailed(Exception):
+    """CUDA graph capture broke down, which leaves the process unfit to continue."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = [name for name in known if name.endswith(f".{word.rpartition('.')[2]}")]
+    close = close or difflib.get_close_matches(word, known, n=3)
+    return f" Did you mean {' or '.join(close)}?" if close else ""
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    if not isinstance(error, OSError):
+        return f"{type(error).__name__}: {first_line(error)}"
+    where = f" ({error.filename})" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"The disk is full{where}. Free some space and repeat the command; what was saved is intact."
+    if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+        return (
+            f"{error.strerror}{where}. Make it accessible and writable, or use another place "
+            "(run.root for runs, WRN_TRAIN_CACHE for the cache)."
+        )
+    return f"{error.strerror or error}{where}."

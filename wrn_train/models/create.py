@@ -1,0 +1,55 @@
+"""Networks by name or from settings."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from wrn_train.config import presets, recipes
+from wrn_train.config.base import nest, parse
+from wrn_train.config.network import ModelSettings, parse_model
+from wrn_train.config.settings import InitSettings
+from wrn_train.errors import UserError
+from wrn_train.models import custom
+from wrn_train.models.network import Network
+from wrn_train.models.weights import read_weight_file, start_from
+
+
+def build(model: ModelSettings, num_classes: int, init: InitSettings | None = None) -> nn.Module:
+    if model.factory:
+        return custom.build(model, num_classes)
+    network = Network(model, num_classes)
+    if init:
+        network.initialise(init)
+    return network
+
+
+def create_model(
+    name: str, num_classes: int | None = None, *, weights: str | Path | None = None, **settings: Any
+) -> nn.Module:
+    """Build a preset, initialised as in its paper. `settings` are the keys under `model.`, such as `depth`.
+
+    `num_classes` defaults to 10, or 1000 for an ImageNet network. `weights` names a safetensors file or a
+    saved state dict; the head stays new if the file has another number of classes.
+    """
+    values = presets.load("model", name) | settings
+    recipe_file = presets.load("recipe", values.pop("recipe"))
+    model = parse_model(values)
+    if num_classes is None:
+        num_classes = 1000 if model.layout == "imagenet" else 10
+    if num_classes < 1:
+        raise UserError(f"num_classes={num_classes} should be at least 1.")
+    recipe = recipes.choose(recipe_file, model.layout, "cifar10")
+    network = build(model, num_classes, parse(InitSettings, nest(recipe.values)["init"]))
+    if weights is not None:
+        path = Path(weights).expanduser()
+        start_from(network, read_weight_file(path), str(path), head={"fc.weight", "fc.bias"})
+    return network
+
+
+def head_names(model: ModelSettings, network: nn.Module, num_classes: int) -> set[str]:
+    """The tensors whose shape depends on the number of classes."""
+    if isinstance(network, Network):
+        return {"fc.weight", "fc.bias"}
+    other = build(model, num_classes + 1).state_dict()
+    return {name for name, tensor in network.state_dict().items() if tensor.shape != other[name].shape}

@@ -1,0 +1,217 @@
+"""The files of a run folder that need no torch: its record, its metrics and its result."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, Field
+
+import wrn_train
+from wrn_train import files
+from wrn_train.config.base import Flat, flatten, parse, show
+from wrn_train.config.own_code import source_files, split_factory
+from wrn_train.config.settings import Settings
+from wrn_train.errors import UserError, first_line
+
+FORMAT = 1
+LATEST, PREVIOUS, WEIGHTS = "checkpoint.pt", "checkpoint.previous.pt", "model.safetensors"
+PREPROCESSING, EVENTS, CODE = "preprocessing.safetensors", "events.out.tfevents.*", "code"
+OWN_FILES: tuple[str, ...] = (LATEST, PREVIOUS, WEIGHTS, PREPROCESSING, EVENTS, CODE)
+OWN_FILES += ("config.yaml", "classes.json", "metrics.csv", "result.json")
+State = Literal["running", "interrupted", "failed", "diverged", "finished"]
+Row = dict[str, float]
+COLUMNS = (
+    "epoch",
+    "lr",
+    "train_loss",
+    "train_error",
+    "test_loss",
+    "test_error",
+    "test_top5_error",
+    "seconds",
+    "images_per_second",
+    "val_loss",
+    "val_error",
+)
+
+
+class Session(BaseModel):
+    """One process's share of a run, and what it ran on."""
+
+    from_epoch: float
+    device: str
+    hardware: str
+    ranks: int
+    threads: int
+    bn_batch_size: int
+    precision: str
+    deterministic: bool
+    speed: dict[str, bool]
+    versions: dict[str, str]
+
+    def changes_from(self, earlier: "Session") -> list[str]:
+        old, new = (flatten(session.model_dump(exclude={"from_epoch"})) for session in (earlier, self))
+        return [f"{key} {show(old.get(key))} -> {show(value)}" for key, value in new.items() if old.get(key) != value]
+
+
+class Record(BaseModel):
+    """run.json"""
+
+    format: int = FORMAT
+    state: State = "running"
+    reason: str = ""
+    version: str = wrn_train.__version__
+    command: str
+    settings: Settings
+    identity: Flat
+    recipe: str
+    departures: list[str]
+    data_departure: str | None = None
+    extends: str | None = None
+    parameters: int
+    train_digest: str
+    test_digest: str
+    sessions: list[Session] = Field(default_factory=list)
+
+
+@cache
+def code_digest() -> str:
+    package = Path(wrn_train.__file__).parent
+    return files.digest([files.file_digest(path) for path in sorted(package.rglob("*.py"))])
+
+
+def check_format(found: Any, path: Path) -> None:
+    if not isinstance(found, int):
+        raise UserError(f"{path} is damaged: it has no format version.")
+    if found > FORMAT:
+        raise UserError(f"{path} has format {found}, and this wrn-train reads up to {FORMAT}. Upgrade wrn-train.")
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def __str__(self) -> str:
+        here = Path.cwd()
+        return str(self.path.relative_to(here) if self.path.is_relative_to(here) else self.path)
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        folder = cls(path)
+        if folder.started:
+            return folder
+        seeds = sorted(record.parent for record in folder.path.glob("*/run.json"))
+        if len(seeds) == 1:
+            return cls(seeds[0])
+        hint = f" Choose one of the {len(seeds)} inside, such as {seeds[0]}." if seeds else ""
+        raise UserError(f"{path} is not a run folder: it has no run.json.{hint}")
+
+    @property
+    def started(self) -> bool:
+        return (self / "run.json").is_file()
+
+    @property
+    def finished(self) -> bool:
+        return (self / "result.json").is_file()
+
+    def own_files(self) -> list[Path]:
+        return [path for pattern in OWN_FILES for path in self.path.glob(pattern)]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            # The wait lets the processes of a run that was just killed finish dying.
+            held = FileLock(self / ".lock").acquire(timeout=3)
+        except Timeout:
+            raise UserError(
+                f"{self} is in use by another process. Wait for it or stop it; run.tag=NAME makes a separate run."
+            ) from None
+        with held:
+            for leftover in self.path.glob(f".*{files.PARTIAL}"):
+                leftover.unlink()
+            yield
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        path = self / name
+        try:
+            content = json.loads(path.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path} is damaged ({first_line(error)}). Restore it from a copy.") from None
+        check_format(content.get("format") if isinstance(content, dict) else None, path)
+        return content
+
+    def write_json(self, name: str, content: dict[str, Any]) -> None:
+        files.write_json(self / name, {"format": FORMAT, **content})
+
+    def record(self) -> Record:
+        content = self.read_json("run.json")
+        try:
+            return parse(Record, content)
+        except UserError as error:
+            raise UserError(f"{self / 'run.json'} is damaged: {error}") from None
+
+    def save_record(self, record: Record) -> None:
+        self.write_json("run.json", record.model_dump(mode="json"))
+
+    def keep_own_code(self, factory: str) -> None:
+        for name, path in source_files(factory).items():
+            files.write(self / CODE / name, path.read_bytes())
+
+    def with_own_code(self, settings: Settings, allowed: bool, switch: str) -> Settings:
+        """Point a user's network at the run's copy of its code, which runs only if the user allows it."""
+        if not settings.model.factory:
+            return settings
+        path, function = split_factory(settings.model.factory)
+        copy = (self / CODE / path.name).absolute()
+        if not allowed:
+            raise UserError(f"Opening {self} would run the Python code in {copy}. If you trust it, add {switch}.")
+        model = settings.model.model_copy(update={"factory": f"{copy}:{function}"})
+        return settings.model_copy(update={"model": model})
+
+    def set_state(self, state: State, reason: str = "") -> None:
+        self.write_json("run.json", self.read_json("run.json") | {"state": state, "reason": reason})
+
+    def classes(self) -> tuple[list[str], list[str]]:
+        """The classes as the data set names them, and as people do."""
+        content = self.read_json("classes.json")
+        return content["classes"], content["titles"] or content["classes"]
+
+    def result(self) -> dict[str, Any]:
+        return self.read_json("result.json")
+
+    @staticmethod
+    def crop_file(size: int) -> str:
+        return f"result-crop{size}.json"
+
+    def missing_crops(self, sizes: Sequence[int]) -> list[int]:
+        return [size for size in sizes if not (self / self.crop_file(size)).exists()]
+
+    def write_metrics(self, rows: Sequence[Row], has_val: bool) -> None:
+        header = ",".join(COLUMNS if has_val else COLUMNS[:-2])
+        files.write(self / "metrics.csv", "".join([header + "\n", *map(_line, rows)]))
+
+    def append_metrics(self, row: Row) -> None:
+        with (self / "metrics.csv").open("a") as file:
+            file.write(_line(row))
+
+    def metrics(self) -> list[Row]:
+        path = self / "metrics.csv"
+        try:
+            lines = csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig")))
+            return [{key: float(line[key]) for key in COLUMNS[:-2]} for line in lines]
+        except (ValueError, TypeError, KeyError, csv.Error) as error:
+            raise UserError(f"{path} is damaged ({first_line(error)}).") from None
+
+
+def _line(row: Row) -> str:
+    return ",".join(str(row[column]) for column in COLUMNS if column in row) + "\n"

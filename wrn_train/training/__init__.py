@@ -1,0 +1,1 @@
+"""The step, the loop and the machinery that makes them fast."""
