@@ -128,7 +128,9 @@ def _choices(key: str, value: str, commas_sweep: bool) -> list[str]:
     """Split at the commas that stand outside quotes and brackets, and take off Hydra's quotes."""
     choices = [value]
     if commas_sweep:
-        choices = re.findall(r"""(?:^|(?<=,))(?:'[^']*'(?=,|$)|"[^"]*"(?=,|$)|(?:\([^()]*\)|\[[^][]*\]|[^,])+)""", value)
+        choices = re.findall(
+            r"""(?:^|(?<=,))(?:'[^']*'(?=,|$)|"[^"]*"(?=,|$)|(?:\([^()]*\)|\[[^][]*\]|[^,])+)""", value
+        )
     if len(choices) > 1 and key in PATH_KEYS and command.path(value).exists():
         raise UserError(
             f"Under -m a comma sweeps, but {value} is an existing path. "

@@ -16,6 +16,7 @@ from wrn_train.signals import Interrupted, stop
 if TYPE_CHECKING:
     from wrn_train.inference.trained import Trained
 
+PICTURES = (".png", ".pdf", ".svg")
 Body = Callable[[list[str]], int | None]
 Main = Callable[[Sequence[str] | None], int]
 
@@ -62,6 +63,19 @@ def positive(text: str) -> int:
     if not text.isdigit() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1 up")
     return int(text)
+
+
+def ending(*suffixes: str) -> Callable[[str], Path]:
+    def checked(text: str) -> Path:
+        if path(text).suffix.lower() not in suffixes:
+            raise argparse.ArgumentTypeError(f"{text} should end in {' or '.join(suffixes)}")
+        return path(text)
+
+    return checked
+
+
+def add_data_root(made: argparse.ArgumentParser) -> None:
+    made.add_argument("--data-root", type=lambda text: str(path(text).absolute()), help="where the data is now")
 
 
 def add_run_options(made: argparse.ArgumentParser, device: bool = True) -> None:

@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 from unittest.mock import patch
@@ -30,26 +30,23 @@ from wrn_train.runs.folder import RunFolder
 from wrn_train.training.plan import COMMAND_VARIABLE, Plan, make_plan, plan_resume
 
 CONFIG_MODULE = "wrn_train.configs"
+DOOR = str(Path(__file__).parent / "door")
+
+# Behind a byte-order mark, Hydra would miss the "# @package" line of a user's file. This is done on import
+# because a cluster's job composes its config before any function here is called.
+_read_header = ConfigSource._get_header_dict
+ConfigSource._get_header_dict = staticmethod(lambda text: _read_header(text.lstrip("\ufeff")))  # type: ignore[method-assign, assignment]
 
 
 @contextmanager
 def hydra_ready() -> Iterator[None]:
-    """Declare the settings, work around two faults of Hydra's, and shorten its errors."""
-    from wrn_train.cli import launcher, sweeper
-
+    # A package installed as hydra_plugins would not be found in an editable install.
+    if DOOR not in sys.path:
+        sys.path.append(DOOR)
     ConfigStore.instance().store("settings", nest(dict.fromkeys(DEFAULTS.keys() - {"model.args"})))
-    sweeper.register()
-    launcher.register()
-    read_header = ConfigSource._get_header_dict
-    with ExitStack() as patches:
-        # Behind a byte-order mark, Hydra would miss the "# @package" line of a user's file.
-        patches.enter_context(
-            patch.object(ConfigSource, "_get_header_dict", staticmethod(lambda t: read_header(t.lstrip("\ufeff"))))
-        )
-        # From Python 3.14, argparse rejects the lazy object that Hydra gives as one of its help texts.
-        patches.enter_context(patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True))
-        with hydra_errors():
-            yield
+    # From Python 3.14, argparse rejects the lazy object that Hydra gives as one of its help texts.
+    with patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True), hydra_errors():
+        yield
 
 
 @contextmanager

@@ -42,7 +42,9 @@ def _evaluate_crops(plan: Plan) -> None:
         # Any code in the folder is what this very plan has just been allowed to run.
         figures = evaluate(Trained(folder, settings.device, allow_code=True), settings.data.root, crop).summary()
         folder.write_json(folder.crop_file(crop), figures)
-        log.info(f"With crops of {crop}: test error {figures['test_error']:.2f}% (top-5 {figures['test_top5_error']:.2f}%)")
+        log.info(
+            f"With crops of {crop}: test error {figures['test_error']:.2f}% (top-5 {figures['test_top5_error']:.2f}%)"
+        )
 
 
 @command(results_on_stdout=False)

@@ -14,7 +14,6 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 from wrn_train.cli import compose
-from wrn_train.cli.plugins import register_plugin
 from wrn_train.cli.processes import POLL_SECONDS, Job
 from wrn_train.errors import UserError
 from wrn_train.logs import PREFIX_VARIABLE
@@ -22,10 +21,6 @@ from wrn_train.signals import Interrupted, stop
 from wrn_train.training.plan import Plan
 
 log = logging.getLogger(__name__)
-
-
-def register() -> None:
-    register_plugin(ProcessLauncher, "hydra/launcher", "processes")
 
 
 class ProcessLauncher(Launcher):

@@ -13,7 +13,6 @@ from omegaconf import DictConfig
 from tabulate import tabulate
 
 from wrn_train.cli import compose, launcher
-from wrn_train.cli.plugins import register_plugin
 from wrn_train.cli.table_jobs import Request, grid_jobs, grid_of, table_jobs
 from wrn_train.config.base import show
 from wrn_train.config.tables import load_table
@@ -23,10 +22,6 @@ from wrn_train.signals import Interrupted
 from wrn_train.training.plan import Plan
 
 log = logging.getLogger(__name__)
-
-
-def register() -> None:
-    register_plugin(TableSweeper, "hydra/sweeper", "tables", params=None)
 
 
 @dataclass
@@ -77,7 +72,7 @@ class TableSweeper(Sweeper):
             self._sum_up(entries, {})
             raise
         if failures := self._sum_up(entries, endings):
-            raise UserError(f"{failures} of {len(entries)} jobs did not finish. The same command tries them again.")
+            raise UserError(f"{failures} of {len(entries)} jobs did not finish. Repeating the command skips the others.")
 
     def _plan(self, requests: Iterable[Request]) -> list[Entry]:
         entries: dict[str, Entry] = {}

@@ -98,7 +98,9 @@ def _pick(
         return [(table, cell) for table, cell in cells if cell.row not in unwanted]
 
     if not (cited or rows):
-        cells = leave_out({c.row for _, c in cells if c.cited}, "Only cited by the paper, so left out without cited=true")
+        cells = leave_out(
+            {c.row for _, c in cells if c.cited}, "Only cited by the paper, so left out without cited=true"
+        )
     cells = leave_out({c.row for _, c in cells if c.settings is None}, "Never trained, as the network is not defined")
     if not cells:
         raise UserError("None of the chosen rows can be trained.")

@@ -165,8 +165,7 @@ class ModelSettings(Section):
             )
         area = sum(size * size for size in self.kernels)
         weights = sum(
-            inner * (9 * inner + 2 * out) if self.bottleneck else area * inner * inner
-            for inner, out in self.widths()
+            inner * (9 * inner + 2 * out) if self.bottleneck else area * inner * inner for inner, out in self.widths()
         )
         if weights > MAX_PARAMETERS:
             key = "alpha" if self.family == "pyramidnet" else "width"

@@ -56,6 +56,10 @@ def root_variable(data_name: str) -> str:
     return f"WRN_TRAIN_{data_name.upper()}_ROOT"
 
 
+def default_root(data_name: str) -> str | None:
+    return os.path.expanduser(os.environ.get(root_variable(data_name), "")) or None  # noqa: PTH111
+
+
 def check_keys(values: Flat) -> None:
     for key in values:
         if key not in DEFAULTS:
@@ -78,7 +82,7 @@ def _apply(model: ModelSettings, recipe: Flat, given: Flat) -> Settings:
         return parse(Settings, {**nest(values), "model": model})
 
     values = {"data.image_size": IMAGE_SIZES[model.layout], **recipe, **given}
-    if root := os.environ.get(root_variable(values["data.name"])):
+    if root := default_root(values["data.name"]):
         values.setdefault("data.root", root)
     draft = build(values)
 

@@ -44,6 +44,10 @@ ImageSize = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
 Device = Annotated[str, AfterValidator(_device)]
 
 
+class DeviceChoice(Section):
+    device: Device
+
+
 class DataSettings(Section):
     name: Literal["cifar10", "cifar100", "svhn", "imagenet", "folder", "synthetic"]
     root: PathText | None = None

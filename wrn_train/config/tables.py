@@ -77,7 +77,9 @@ def load_table(name: str, config_dirs: Sequence[Path] = ()) -> Table:
     content = presets.read_yaml(path)
     try:
         file = parse(TableFile, content)
-        cells = [_cell(file, row, data, figure or Figure()) for row in file.rows for data, figure in row.results.items()]
+        cells = [
+            _cell(file, row, data, figure or Figure()) for row in file.rows for data, figure in row.results.items()
+        ]
         if len({row.name for row in file.rows}) < len(file.rows):
             raise UserError("Two rows have the same name.")
     except UserError as error:

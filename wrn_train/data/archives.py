@@ -37,8 +37,7 @@ def read_members(place: Path, names: Collection[str]) -> dict[str, bytes]:
         raise
     except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
         raise UserError(
-            f"{place} is truncated or not a tar archive ({first_line(error).rstrip(':')}). "
-            "Delete it and get it again."
+            f"{place} is truncated or not a tar archive ({first_line(error).rstrip(':')}). Delete it and get it again."
         ) from None
     return found
 

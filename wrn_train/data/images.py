@@ -16,7 +16,9 @@ from wrn_train.errors import UnreadableImage, first_line
 MAX_PIXELS = 120_000_000
 # Pillow goes by content, and for some other formats it would start Ghostscript.
 Image.init()
-FORMATS = [name for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF") if name in Image.OPEN]
+FORMATS: list[str] = [
+    name for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF") if name in Image.OPEN
+]
 Box = tuple[int, int, int, int]
 
 

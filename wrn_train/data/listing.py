@@ -14,9 +14,20 @@ from wrn_train.data.splits import Files, Split
 from wrn_train.errors import UserError
 
 # HEIC and JPEG XL cannot be read. They are listed so that they are reported rather than passed over.
-EXTENSIONS = tuple(
-    f".{end}" for end in "jpg jpeg jpe jfif png bmp gif tif tiff webp ppm pgm pbm avif heic heif jxl".split()
+EXTENSIONS: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
 )
+EXTENSIONS += (".ppm", ".pgm", ".pbm", ".heic", ".heif", ".jxl")
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin"}
 SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 
@@ -111,3 +122,19 @@ def remembered(
         with files.lock_beside(path), files.replacing(path) as file:
             np.savez(file, signature=signature, **arrays)  # type: ignore[arg-type]
     return arrays
+
+
+def images_in(paths: Sequence[Path]) -> list[Path]:
+    """Folders give the images under them. Anything else is taken for an image, whatever its name."""
+    found = []
+    for path in paths:
+        inside = [path / name for name in walk(path)[0]] if path.is_dir() else [path]
+        if not inside:
+            raise UserError(f"There are no images in {path}.")
+        found += inside
+    return found
+
+
+def unlabelled(paths: Sequence[Path]) -> Split:
+    zeros = np.zeros(len(paths), np.int64)
+    return Listing(np.array([os.fsencode(path) for path in paths]), zeros, []).split(Path(), zeros)

@@ -14,9 +14,7 @@ from wrn_train.models.units import Layers, Unit, conv, make_unit
 class Network(nn.Module):
     survival: Tensor | None
 
-    def __init__(
-        self, model: ModelSettings, num_classes: int, widths: Sequence[tuple[int, int]] | None = None
-    ) -> None:
+    def __init__(self, model: ModelSettings, num_classes: int, widths: Sequence[tuple[int, int]] | None = None) -> None:
         super().__init__()
         self.settings = model
         self.stem = _stem(model)

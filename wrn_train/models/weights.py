@@ -12,6 +12,7 @@ from wrn_train.models.network import Network
 
 
 def read_weight_file(path: Path) -> dict[str, Tensor]:
+    content: object
     try:
         if path.suffix.lower() == ".safetensors":
             content = safetensors.torch.load_file(path)

@@ -39,9 +39,7 @@ def differing_keys(ours: Flat, theirs: Flat) -> list[str]:
         if key not in ("schedule.milestones", "schedule.warmup_epochs") or key not in ours.keys() & theirs:
             return False
         a, b = (value if isinstance(value, list) else [value] for value in (ours[key], theirs[key]))
-        return len(a) == len(b) and all(
-            math.isclose(x, y * stretch, abs_tol=1e-8) for x, y in zip(a, b, strict=True)
-        )
+        return len(a) == len(b) and all(math.isclose(x, y * stretch, abs_tol=1e-8) for x, y in zip(a, b, strict=True))
 
     return [key for key in ours | theirs if ours.get(key) != theirs.get(key) and not follows(key)]
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -56,7 +57,7 @@ class Engine:
             else:
                 self.step.evaluate(*inputs)
 
-    def _stance(self, name: str) -> AbstractContextManager[object]:
+    def _stance(self, name: Literal["force_eager", "fail_on_recompile"]) -> AbstractContextManager[object]:
         return torch.compiler.set_stance(name) if self.speed.on["compile"] else nullcontext()
 
     def start(self, make_recorder: Callable[[torch.device], Recorder] = Recorder, backend: str = "inductor") -> None:
@@ -81,7 +82,7 @@ class Engine:
     @contextmanager
     def _undisturbed(self) -> Iterator[None]:
         step = self.step
-        state, tallies = step.state(), [(tally, tally.clone()) for tally in (step.train_tally, step.test_tally)]
+        state, tallies = (step.state(), [(tally, tally.clone()) for tally in (step.train_tally, step.test_tally)])
         yield
         step.load(state)
         for tally, before in tallies:

@@ -74,18 +74,26 @@ def make_plan(resolved: Resolved) -> Plan:
     details = settings.model.options | ({} if resolved.own_recipe else {"recipe": resolved.recipe.name})
     details |= {key: ids.value_of(identity, key) for key in changed}
 
+    identity = full_identity(settings)
     if source.fingerprint:
         identity["data.content"] = source.fingerprint
     if source.departure:
         departures.append(source.departure)
-    if settings.model.factory:
-        identity["model.source"] = source_digest(settings.model.factory)
     if settings.init_from:
-        identity["init_from"] = weights_digest(settings.init_from)
         departures.append(f"starts from the weights of {settings.init_from}")
         details["init"] = identity["init_from"][:6]
     path = ids.find_folder(settings, identity, details)
     return _checked(settings, identity, path, resolved.recipe.title, departures, source)
+
+
+def full_identity(settings: Settings) -> Flat:
+    """With the content of the network's code and of the starting weights."""
+    identity = ids.identity_of(settings)
+    if settings.model.factory:
+        identity["model.source"] = source_digest(settings.model.factory)
+    if settings.init_from:
+        identity["init_from"] = weights_digest(settings.init_from)
+    return identity
 
 
 def plan_resume(folder: RunFolder, changes: Flat) -> Plan:
@@ -170,7 +178,7 @@ def check_folder(plan: Plan) -> None:
             raise UserError(f"{folder} has no run.json but holds {found[0].name}, which a run would overwrite.")
         return
     record = folder.record()
-    ours, theirs = plan.identity | {"seed": plan.settings.seed}, record.identity | {"seed": record.settings.seed}
+    ours, theirs = (plan.identity | {"seed": plan.settings.seed}, record.identity | {"seed": record.settings.seed})
     keys = ids.differing_keys(ours, theirs) or [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
     if keys == ["data.content"]:
         raise changed_data(folder, plan.data_place)

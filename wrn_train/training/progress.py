@@ -50,7 +50,8 @@ class Progress:
             f"epoch {epoch:{len(str(self.epochs))}}/{self.epochs}",
             f"lr {row['lr']:<7.4g}",
             f"loss {row['train_loss']:.3f}",
-            "error: " + ", ".join(f"{s} {row[f'{s}_error']:5.2f}%" for s in ("train", "val", "test") if f"{s}_error" in row),
+            "error: "
+            + ", ".join(f"{s} {row[f'{s}_error']:5.2f}%" for s in ("train", "val", "test") if f"{s}_error" in row),
             f"{row['seconds']:.1f} s",
             f"{row['images_per_second']:,.0f} img/s",
         ]

@@ -130,7 +130,7 @@ class _Session:
         )
         if folder.started:
             earlier = folder.record()
-            record.command, record.version, record.sessions = earlier.command, earlier.version, earlier.sessions
+            record.command, record.version, record.sessions = (earlier.command, earlier.version, earlier.sessions)
         folder.save_record(record)  # first, as it is what marks the folder as a run's
         files.write(folder / "config.yaml", yaml.safe_dump(self.settings.model_dump(mode="json"), sort_keys=False))
         folder.write_json("classes.json", {"classes": list(dataset.classes), "titles": dataset.titles})

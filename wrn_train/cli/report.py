@@ -1,0 +1,62 @@
+"""Tabulate run folders, on their own or beside a paper's table. Nothing is trained."""
+
+from pathlib import Path
+
+from wrn_train import files
+from wrn_train.cli import command
+from wrn_train.config.base import Flat
+from wrn_train.config.tables import Table, load_table
+from wrn_train.errors import UserError
+from wrn_train.logs import log
+from wrn_train.reports import formats
+from wrn_train.reports.collect import collect
+from wrn_train.reports.compare import compare
+from wrn_train.reports.summarise import summarise
+
+SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", ".txt": "terminal"}
+
+
+@command.command()
+def main(argv: list[str]) -> None:
+    parser = command.parser("wrn-report", __doc__)
+    parser.add_argument("folders", type=command.path, nargs="*", default=[Path("runs")], metavar="DIR")
+    parser.add_argument("--table", help="a name such as wrn_6, several with commas, or a YAML file")
+    parser.add_argument("--format", choices=SUFFIXES.values(), help="default: by --out's ending, or terminal")
+    parser.add_argument("--out", type=command.path, help="write to this file")
+    parser.add_argument("--config-dir", type=command.path, help="your own tables, models and recipes")
+    arguments = parser.parse_intermixed_args(argv)
+    out, config_dirs = arguments.out, [arguments.config_dir.absolute()] if arguments.config_dir else []
+    kind = arguments.format or (SUFFIXES.get(out.suffix.lower()) if out else "terminal")
+    if kind is None:
+        raise UserError(f"The ending of {out} names no format. Use {', '.join(SUFFIXES)}, or give --format.")
+    if out and out.is_dir():
+        raise UserError(f"--out {out} is a folder; name a file.")
+    names = arguments.table.split(",") if arguments.table else []
+    if names and command.path(arguments.table).is_file():
+        names = [arguments.table]
+    tables = [load_table(str(command.path(name)), config_dirs) for name in names]
+
+    groups, problems = collect(arguments.folders)
+    for problem in problems:
+        log.warning(formats.printable(problem))
+    if not (groups or tables):
+        raise UserError(f"There are no readable runs in {', '.join(map(str, arguments.folders))}.")
+    sheets = [compare(table, _identities(table, config_dirs), groups) for table in tables] or [summarise(groups)]
+    if out:  # the warnings above do not travel with the file
+        sheets[-1].notes.extend(problems)
+    text = formats.render(sheets, kind)
+    if out:
+        files.write(out, text)
+        log.info(f"Wrote {out}.")
+    else:
+        print(text, end="")
+
+
+def _identities(table: Table, config_dirs: list[Path]) -> list[Flat | None]:
+    """What a run must be, to reproduce each cell."""
+    from wrn_train.cli.compose import composer
+    from wrn_train.cli.table_jobs import cell_overrides
+    from wrn_train.training.plan import full_identity
+
+    with composer(config_dirs) as compose:
+        return [None if c.settings is None else full_identity(compose(cell_overrides(c)).settings) for c in table.cells]

@@ -1,0 +1,79 @@
+"""A run folder opened for use."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor, nn
+
+from wrn_train.config.base import parse
+from wrn_train.config.settings import MAX_IMAGE_SIZE, MIN_IMAGE_SIZE, DeviceChoice
+from wrn_train.data.images import centre_crop, read_image, short_side_for, to_rgb
+from wrn_train.data.normalize import Normalize
+from wrn_train.errors import UserError
+from wrn_train.models.create import build
+from wrn_train.models.weights import start_from
+from wrn_train.runs.checkpoint import read_tensors, read_weights
+from wrn_train.runs.folder import PREPROCESSING, RunFolder
+from wrn_train.training.evaluation import Classifier, evaluation_batch_size
+from wrn_train.training.hardware import choose_device
+
+
+class Trained:
+    def __init__(
+        self, folder: RunFolder, device: str = "cpu", allow_code: bool = False, switch: str = "allow_code=True"
+    ) -> None:
+        self.folder, self.record = folder, folder.record()
+        self.settings = folder.with_own_code(self.record.settings, allow_code, switch)
+        self.device = choose_device(parse(DeviceChoice, {"device": device}).device)
+        weights = read_weights(folder)
+        self.classes, self.titles = folder.classes()
+        with torch.random.fork_rng(devices=[]):  # the initial weights are thrown away
+            network = build(self.settings.model, len(self.classes))
+        start_from(network, weights, str(folder), head=())
+        self.classifier = Classifier(network, Normalize(read_tensors(folder / PREPROCESSING)), self.device)
+
+    def crop(self, size: int | None = None) -> tuple[int, int]:
+        """The side of the test crop, and the short side to which an image is resized for it."""
+        data = self.settings.data
+        size = size or data.image_size
+        if not MIN_IMAGE_SIZE <= size <= MAX_IMAGE_SIZE:
+            raise UserError(f"A crop of {size} is outside {MIN_IMAGE_SIZE} to {MAX_IMAGE_SIZE}.")
+        if size != data.image_size and data.preprocessing == "zca":
+            raise UserError(f"This run's ZCA whitening was fitted to a crop of {data.image_size}, and fits no other.")
+        return size, short_side_for(self.settings.model.layout, data.image_size, size)
+
+    def batch_size(self, crop: int | None = None) -> int:
+        return evaluation_batch_size(self.crop(crop)[0], self.device)
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """A path or a PIL image to the network's input, 3 x H x W on the CPU. It can serve as a data set's transform."""
+
+    normalize: Normalize
+    size: int
+    short_side: int
+
+    def __call__(self, image: str | os.PathLike[str] | Image.Image) -> Tensor:
+        if isinstance(image, Image.Image):
+            image = to_rgb(ImageOps.exif_transpose(image))
+        else:
+            image = read_image(Path(image).expanduser())
+        return self.normalize(centre_crop(image, self.size, self.short_side)[None])[0].permute(2, 0, 1).contiguous()
+
+
+def load(run: str | os.PathLike[str], allow_code: bool = False) -> nn.Module:
+    """The trained network, on the CPU and in eval mode, with `classes` and `preprocess` as attributes.
+
+    A run of a user's own network holds Python code, which is run only with `allow_code`.
+    """
+    trained = Trained(RunFolder.existing(Path(run)), allow_code=allow_code)
+    network: Any = trained.classifier.network
+    network.to(memory_format=torch.contiguous_format)
+    network.classes = trained.titles
+    network.preprocess = Preprocess(trained.classifier.normalize, *trained.crop())
+    return network

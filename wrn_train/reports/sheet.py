@@ -1,0 +1,69 @@
+"""A report, before it takes a format."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from wrn_train.reports.collect import Group
+
+
+@dataclass(frozen=True)
+class Point:
+    """One configuration's result, for the plots."""
+
+    label: str
+    data: str
+    group: Group
+    error: float
+    spread: float | None
+    paper: float | None = None
+    departs: bool = False
+
+
+@dataclass
+class Sheet:
+    title: str
+    columns: list[tuple[str, str]] = field(default_factory=list)  # a heading shared with neighbours, and its own
+    text_columns: int = 1  # the rest hold figures
+    rows: list[list[str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    records: list[dict[str, Any]] = field(default_factory=list)  # the same figures, a line each, for CSV
+    points: list[Point] = field(default_factory=list)
+    footnotes: dict[str, str] = field(default_factory=dict)
+
+    def mark(self, footnote: str) -> str:
+        return self.footnotes.setdefault(footnote, f"[{len(self.footnotes) + 1}]")
+
+    @property
+    def all_notes(self) -> list[str]:
+        return [*(f"{mark} {text}" for text, mark in self.footnotes.items()), *self.notes]
+
+
+def spread(values: Sequence[float]) -> float | None:
+    return statistics.stdev(values) if len(values) > 1 else None
+
+
+def figure(value: float | None, plus_minus: float | None = None, digits: int = 2) -> str:
+    if value is None:
+        return ""
+    return f"{value:.{digits}f}" + ("" if plus_minus is None else f" ± {plus_minus:.{digits}f}")
+
+
+def tell(others: Counter[str]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in sorted(others.items()))
+
+
+def state_counts(others: Counter[str]) -> dict[str, int]:
+    return {state: others[state] for state in ("unfinished", "failed", "diverged")}
+
+
+def epoch_seconds(group: Group) -> float | None:
+    times = [result.seconds / result.epochs for result in group.results]
+    return statistics.median(times) if times else None
+
+
+def hardware_note(groups: Sequence[Group]) -> list[str]:
+    names = sorted({result.hardware for group in groups for result in group.results})
+    return [f"Our times include evaluation, on: {'; '.join(names)}."] if names else []
