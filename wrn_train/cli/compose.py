@@ -14,7 +14,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
+from hydra.errors import HydraException, OverrideParseException
 from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -53,6 +53,8 @@ def hydra_ready() -> Iterator[None]:
 def hydra_errors() -> Iterator[None]:
     try:
         yield
+    except OverrideParseException as error:
+        raise UserError(f"Cannot read {error.override}: {first_line(error)}.") from error
     except (HydraException, OmegaConfBaseException) as error:
         causes = [first_line(cause) for cause in (error, error.__cause__) if cause and str(cause)]
         message = ": ".join(dict.fromkeys(causes))

@@ -72,7 +72,9 @@ class TableSweeper(Sweeper):
             self._sum_up(entries, {})
             raise
         if failures := self._sum_up(entries, endings):
-            raise UserError(f"{failures} of {len(entries)} jobs did not finish. Repeating the command skips the others.")
+            raise UserError(
+                f"{failures} of {len(entries)} jobs did not finish. Repeating the command skips the others."
+            )
 
     def _plan(self, requests: Iterable[Request]) -> list[Entry]:
         entries: dict[str, Entry] = {}

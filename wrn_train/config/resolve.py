@@ -62,6 +62,8 @@ def default_root(data_name: str) -> str | None:
 
 def check_keys(values: Flat) -> None:
     for key in values:
+        if key.startswith("experiment."):
+            raise UserError("An experiment's file must start with the line: # @package _global_")
         if key not in DEFAULTS:
             raise unknown_setting(key, DEFAULTS)
 

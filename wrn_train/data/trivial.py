@@ -28,12 +28,14 @@ OPERATIONS = (
     "Equalize",
 )
 BINS = 31
+SHIFTS = torch.linspace(0, 32, BINS).tolist()  # as torchvision rounds them: the middle one falls just short of 16
 CHOICES = [(name, sign, index) for name in OPERATIONS for sign in (1, -1) for index in range(BINS)]
 
 
 def _affine(name: str, strength: float, size: int) -> list[list[float]]:
     """Rows for the source's x and y, given the output's x, y and 1."""
-    shear, shift, angle = 0.99 * strength, int(32 * strength), math.radians(135 * strength)
+    shear, angle = 0.99 * strength, math.radians(135 * strength)
+    shift = math.copysign(int(SHIFTS[round(abs(strength) * (BINS - 1))]), strength)
     cos, sin, centre = math.cos(angle), math.sin(angle), (size - 1) / 2
     matrices: dict[str, list[list[float]]] = {
         "ShearX": [[1, shear, shear / 2], [0, 1, 0]],

@@ -10,7 +10,6 @@ from wrn_train.config.network import ModelSettings
 from wrn_train.models.cost import Cost
 from wrn_train.models.network import Network
 from wrn_train.models.padding import padded_widths
-from wrn_train.training.plan import Plan
 
 MAX_WHOLE_UNITS = 18
 # What fusion saves on each value that a conv puts out, and what each distinct unit takes to compile.
@@ -24,12 +23,11 @@ def _whole(model: ModelSettings, ranks: int) -> bool:
     return bool(model.factory) or (ranks == 1 and sum(model.units_per_stage) <= MAX_WHOLE_UNITS)
 
 
-def repays(plan: Plan, cost: Cost, device: torch.device, ranks: int, padded: bool) -> bool:
+def repays(model: ModelSettings, cost: Cost, images: int, device: torch.device, ranks: int, padded: bool) -> bool:
     """An estimate and not a timing, so that the same command always makes the same choice."""
-    model = plan.settings.model
     widths = padded_widths(model) if padded else model.widths()
     units = len(widths) if _whole(model, ranks) else len(set(zip([None, *widths], widths, strict=False)))
-    saved = plan.images_in_all / ranks * cost.activations * SECONDS_SAVED[device.type]
+    saved = images / ranks * cost.activations * SECONDS_SAVED[device.type]
     return saved > SECONDS_TO_START + SECONDS_PER_UNIT * units
 
 

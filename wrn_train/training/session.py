@@ -196,6 +196,7 @@ class _Session:
             "departures": record.departures,
             **last.model_dump(exclude={"from_epoch"}),
             "changes": [f"after {b.from_epoch:g} epochs: {c}" for a, b in pairs for c in b.changes_from(a)],
+            "peak_gpu_bytes": torch.cuda.max_memory_reserved() if last.device == "cuda" else None,
             "weights_digest": files.file_digest(self.folder / WEIGHTS),
         }
         self.folder.set_state("finished")

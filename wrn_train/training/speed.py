@@ -46,7 +46,7 @@ def choose(
     automatic = {
         # A graph would freeze the Python in a user's network.
         "graph": cuda and ranks == 1 and built_in,
-        "compile": built_in and compilation.repays(plan, cost, device, ranks, padded),
+        "compile": built_in and compilation.repays(settings.model, cost, plan.images_in_all, device, ranks, padded),
         "padding": padding,
         "channels_last": True,
         "resident": small,
