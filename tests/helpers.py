@@ -43,6 +43,7 @@ class Outcome(NamedTuple):
         assert self.code != 0, self.out
         message = self.err[self.err.index("Error: ") :]
         assert "Traceback" not in self.err
+        assert "Error executing job" not in self.err
         assert len(message.strip().splitlines()) <= 3, message
         for word in words:
             assert word in message

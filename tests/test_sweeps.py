@@ -97,24 +97,23 @@ def test_submitit_saves_requeues_and_resumes(cli):
     assert_same_run("whole", only_run())
 
 
-def test_the_slurm_config_asks_for_gpus_and_requeues(cli):
-    out = (
-        cli("wrn-train", "hydra/launcher=slurm", "devices=4", "--cfg", "hydra", "-p", "hydra.launcher", "--resolve")
-        .ok()
-        .out
-    )
-    config = yaml.safe_load(out)
-    assert config["_target_"].endswith("SlurmLauncher")
-    assert (config["gpus_per_node"], config["max_num_timeout"]) == (4, 100)
+def test_the_slurm_config_asks_for_gpus_and_an_early_signal(tiny, monkeypatch):
+    for name in ("sbatch", "srun"):
+        Path(name).write_text('#!/bin/sh\ncp "$1" submitted.sh\nexit 1\n')
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    tiny("-m", "hydra/launcher=slurm", "devices=4").refused("1 of 1 jobs")
+    script = Path("submitted.sh").read_text()
+    assert all(f"#SBATCH --{option}" in script for option in ("gpus-per-node=4", "signal=USR2@180", "time=720"))
 
 
 def test_optuna_tunes_on_validation_error_alone(tiny):
     words = ["-m", *OPTUNA, "optim.lr=choice(0.1,1e20)"]
     tiny(*words).refused("validation split")
-    tiny("data.val_size=20", "optim.lr=0.1").ok()
+    tiny("data.val_size=23", "optim.lr=0.1").ok()
     result = read_json(only_run())
     assert result["val_error"] != result["test_error"]
-    assert tiny(*words, "data.val_size=20").ok().out.count("Starting") == 1
+    assert tiny(*words, "data.val_size=23").ok().out.count("Starting") == 1
     best = yaml.safe_load(next(Path("runs").rglob("optimization_results.yaml")).read_text())
     assert (best["best_params"], best["best_value"]) == ({"optim.lr": 0.1}, result["val_error"])
     assert states() == ["diverged", "finished"]

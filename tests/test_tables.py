@@ -49,7 +49,8 @@ def test_tables_hold_the_published_figures_and_networks(cells, published_figures
             line["source"],
             {"320": 320}.get(notes.get("test_crop")),
         )
-        assert (cell.statistic == "median of 5") == (line["runs"] == "median of 5") == (cell.seeds == 5)
+        assert (cell.statistic == "median of 5") == (line["runs"] == "median of 5")
+        assert cell.cited or (cell.seeds == 5) == (line["runs"] == "median of 5")
         if settings:
             model = settings.model
             assert (model.family, model.depth, model.block) == (line["family"], int(line["depth"]), line["block"])

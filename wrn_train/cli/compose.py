@@ -1,6 +1,7 @@
 """Hydra set up for this product, and the way from its config to a plan."""
 
 import argparse
+import functools
 import os
 import shlex
 import sys
@@ -66,12 +67,27 @@ def hydra_errors() -> Iterator[None]:
         raise UserError(f"A config file is not valid YAML in UTF-8: {' '.join(str(error).split())}") from error
 
 
+class _Escape(BaseException):
+    """Carries an error past Hydra, which would put a line of its own before it."""
+
+
 def run_hydra(task: Callable[[DictConfig], Any], argv: Sequence[str], typed: Sequence[str]) -> None:
-    main = hydra.main(f"pkg://{CONFIG_MODULE}", "train", version_base="1.3")(task)
+    @functools.wraps(task)
+    def alone(config: DictConfig) -> None:
+        try:
+            task(config)
+        except Exception as error:
+            raise _Escape(error) from None
+
+    main = hydra.main(f"pkg://{CONFIG_MODULE}", "train", version_base="1.3")(task if "--multirun" in argv else alone)
     # The first variable makes Hydra raise errors in place of printing them.
     variables = {"HYDRA_FULL_ERROR": "1", COMMAND_VARIABLE: shlex.join(["wrn-train", *typed])}
     with hydra_ready(), patch.object(sys, "argv", ["wrn-train", *argv]), patch.dict(os.environ, variables):
-        main()
+        try:
+            return main()
+        except _Escape as escape:
+            (error,) = escape.args
+        raise error
 
 
 def current() -> DictConfig:

@@ -32,7 +32,7 @@ class Figure(_Provenance):
 
 class Row(_Provenance):
     name: str
-    settings: dict[str, Any] | None = None  # a row without any is shown and never built
+    settings: dict[str, Any] = Field(default_factory=dict)
     crop: int | None = None
     results: dict[str, Figure | None] = Field(min_length=1)
 
@@ -51,7 +51,7 @@ class Cell:
 
     row: str
     data: str
-    settings: Flat | None
+    settings: Flat | None  # a row without any is shown and never built
     crop: int | None
     figure: Figure
     statistic: str
@@ -91,8 +91,8 @@ def _cell(file: TableFile, row: Row, data: str, figure: Figure) -> Cell:
     def inherited(key: str, default: Any) -> Any:
         return next((value for level in (figure, row, file) if (value := getattr(level, key)) is not None), default)
 
-    settings = None if row.settings is None else flatten(file.settings) | flatten(row.settings)
-    for key in settings or ():
+    settings = flatten(file.settings) | flatten(row.settings)
+    for key in settings:
         if key in ("seed", "data"):
             raise UserError(f"Row {row.name} sets {key}; give it as seeds: N, or under results.")
         if key not in DEFAULTS and key not in ("model", "recipe", "experiment") and not key.startswith("model.args."):
@@ -101,7 +101,7 @@ def _cell(file: TableFile, row: Row, data: str, figure: Figure) -> Cell:
     return Cell(
         row=row.name,
         data=presets.spelling("data", data),
-        settings=settings,
+        settings=settings or None,
         crop=row.crop,
         figure=figure,
         statistic="cited" if cited else inherited("statistic", "mean"),

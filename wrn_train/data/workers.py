@@ -1,6 +1,8 @@
 """Processes that decode, crop and resize. They keep no random state: a position decides each crop."""
 
+import atexit
 import multiprocessing
+import multiprocessing.util
 import os
 import signal
 import threading
@@ -72,6 +74,14 @@ def _start_worker(_: int) -> None:
     threading.Thread(target=leave_with_parent, daemon=True).start()
 
 
+@atexit.register
+def _kill_workers_left() -> None:
+    """Python would send them SIGTERM and wait for ever. This runs first, having been registered later."""
+    for process in multiprocessing.active_children():
+        if process.daemon:
+            process.kill()
+
+
 class Workers:
     def __init__(
         self, splits: Mapping[str, Split], size: int, short_side: int, count: int | None = None, pin: bool = False
@@ -80,7 +90,7 @@ class Workers:
             count = default_workers() if sum(map(len, splits.values())) > 64 else 0
         self._queue = _Queue()
         with warnings.catch_warnings(action="ignore"):  # about having more workers than cores
-            self._loader: DataLoader[Any] | None = DataLoader(
+            self._loader: DataLoader[Any] = DataLoader(
                 _Decoder(splits, size, short_side),
                 batch_size=None,
                 sampler=self._queue,
@@ -93,7 +103,6 @@ class Workers:
 
     def attempt(self, requests: Iterable[Request]) -> Iterator[tuple[Tensor, dict[int, str]]]:
         """Batches, each with the reason why any of its slots is blank."""
-        assert self._loader is not None
         self._queue.requests = requests
         with warnings.catch_warnings(action="ignore"):
             batches = iter(self._loader)
@@ -107,12 +116,9 @@ class Workers:
             yield images
 
     def close(self) -> None:
-        # The loader has no public way to stop, and at exit Python would wait for workers that ignore SIGTERM.
-        if iterator := getattr(self._loader, "_iterator", None):
+        # The loader has no public way to stop its workers.
+        if (iterator := getattr(self._loader, "_iterator", None)) is not None:
             iterator._shutdown_workers()
-            for worker in iterator._workers:
-                worker.kill()
-        self._loader = None
 
 
 def in_order(name: str, count: int, batch_size: int) -> Iterator[Request]:

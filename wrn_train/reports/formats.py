@@ -38,12 +38,13 @@ def panels(sheet: Sheet) -> list[Sheet]:
     shared = [name for name, _ in spans(sheet) if name]
     if len(shared) <= 2:
         return [sheet]
-    parts = []
+    parts: list[Sheet] = []
     for first in range(0, len(shared), 2):
         kept = [name in ("", *shared[first : first + 2]) for name, _ in sheet.columns]
         rows = [list(itertools.compress(row, kept)) for row in sheet.rows]
         rows = [row for row in rows if any(row[sheet.text_columns :])]
-        parts.append(replace(sheet, columns=list(itertools.compress(sheet.columns, kept)), rows=rows))
+        if rows or not parts:
+            parts.append(replace(sheet, columns=list(itertools.compress(sheet.columns, kept)), rows=rows))
     return parts
 
 

@@ -14,7 +14,7 @@ from wrn_train.models.padding import padded_widths
 MAX_WHOLE_UNITS = 18
 # What fusion saves on each value that a conv puts out, and what each distinct unit takes to compile.
 # docs/performance.md says where these come from.
-SECONDS_SAVED = {"cuda": 1e-11, "cpu": 3e-10}
+SECONDS_SAVED = {"cuda": 3e-11, "cpu": 3e-10}
 SECONDS_TO_START, SECONDS_PER_UNIT = 20, 6
 
 

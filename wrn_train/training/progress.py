@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import sys
 import time
 
@@ -14,6 +15,11 @@ log = logging.getLogger(__name__)
 PLAIN_SECONDS = 60
 
 
+def _columns() -> int:
+    # tqdm's own measuring hides the bar on a terminal that reports a size of zero, as containers' often do.
+    return shutil.get_terminal_size().columns - 1
+
+
 class Progress:
     def __init__(self, epochs: int, steps_per_epoch: int, steps_done: int, shown: bool) -> None:
         self.epochs, self.steps_per_epoch, self.first = epochs, steps_per_epoch, steps_done
@@ -23,7 +29,8 @@ class Progress:
             initial=steps_done,
             disable=not (shown and sys.stderr.isatty() and PREFIX_VARIABLE not in os.environ),
             bar_format="{percentage:3.0f}%|{bar}| {desc}",
-            dynamic_ncols=True,
+            ncols=_columns(),
+            nrows=24,
             leave=False,
         )
 
@@ -39,7 +46,7 @@ class Progress:
             f"{images_per_second:,.0f} img/s  {self._time_left(done)} left"
         )
         if not self.bar.disable:
-            self.bar.n = done
+            self.bar.n, self.bar.ncols = done, _columns()
             self.bar.set_description_str(f"epoch {epoch + 1}/{self.epochs}  {text}")
         elif time.monotonic() - self.last_line > PLAIN_SECONDS:
             self._line(f"epoch {epoch + 1}/{self.epochs}  step {step}/{self.steps_per_epoch}  {text}")

@@ -64,11 +64,11 @@ class _Session:
         checkpoint = ranks.lead(lambda: self._read_checkpoint(dataset))
         if settings.init_from and not checkpoint:
             setup.load_starting_weights(plan, network, dataset)
+        features = speed.choose(plan, network, cost, device, ranks.count, before if checkpoint else None)
         self.record = ranks.lead(lambda: self._open_record(dataset, cost))
 
         with self._recording_failure():
             self.preprocessing = ranks.lead(lambda: self._preprocessing(dataset))
-            features = speed.choose(plan, network, cost, device, ranks.count, before if checkpoint else None)
             engine = setup.make_engine(plan, network, Normalize(self.preprocessing), ranks, device, precision, features)
             if checkpoint:
                 engine.step.load(checkpoint)
