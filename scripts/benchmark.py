@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -68,10 +68,19 @@ class Benchmark:
 
     @cached_property
     def peak_flops(self) -> float:
-        """Of a large matrix product here: the floor is what the convs would take at this rate."""
-        side, dtype = (8192, torch.float16) if self.cuda else (2048, torch.float32)
-        matrix = torch.randn(side, side, dtype=dtype, device=self.device)
-        return benchmark_inputs.rate(10 * 2 * side**3, lambda: [matrix @ matrix for _ in range(10)][-1].sum().item())
+        """The better of a large matrix product and a large conv: the floor is the network at this rate."""
+        side, images, dtype = (8192, 512, torch.float16) if self.cuda else (2048, 8, torch.float32)
+        matrix, maps, kernels = (
+            torch.randn(shape, dtype=dtype, device=self.device)
+            for shape in ((side, side), (images, 32, 32, 256), (256, 3, 3, 256))
+        )
+        maps, kernels = maps.permute(0, 3, 1, 2), kernels.permute(0, 3, 1, 2)
+
+        def rate(macs: int, work: Callable[[], torch.Tensor]) -> float:
+            return benchmark_inputs.rate(2 * 10 * macs, lambda: [work() for _ in range(10)][-1].max().item())
+
+        conv = rate(maps.numel() * 256 * 9, lambda: torch.conv2d(maps, kernels, padding=1))
+        return max(conv, rate(side**3, lambda: matrix @ matrix))
 
     def settings(self, words: list[str]) -> Settings:
         with composer([]) as compose:
@@ -88,7 +97,7 @@ class Benchmark:
 
     def inputs(self, name: str) -> None:
         work, images = self.scratch / name, self.options.images
-        cifar = ["model=wrn16_4", "data=cifar100", f"data.root={self.cifar100}"]
+        cifar = ["model=wrn40_1", "data=cifar100", f"data.root={self.cifar100}"]
         if name == "decoding":
             root = sample_data.linked_classes(work, self.photos, images or 600, 8)
             rates = benchmark_inputs.decoding_on_one_core(

@@ -1,5 +1,7 @@
 """The workloads of benchmark.py that train nothing: images per second, ours beside the usual way."""
 
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -11,7 +13,6 @@ import torch
 from torch import Tensor
 
 import wrn_train
-from wrn_train.cli import train
 from wrn_train.config.settings import Settings
 from wrn_train.data import sources
 from wrn_train.data.augment import Augment
@@ -92,8 +93,8 @@ def using_a_run(settings: Settings, scratch: Path, predicting: bool) -> Rates:
         f"data.root={data.root}",
         f"data.test_size={data.test_size}",
     ]
-    if train.main([*words, "data.train_size=128", "train.epochs=1", f"run.dir={run}", f"device={settings.device}"]):
-        raise SystemExit(1)
+    words += ["data.train_size=128", "train.epochs=1", f"run.dir={run}", f"device={settings.device}"]
+    subprocess.run([sys.executable, "-m", "wrn_train", *words], check=True, stdout=subprocess.DEVNULL)
     trained, split = Trained(RunFolder(run), settings.device), _read(settings).test
     network = wrn_train.load(run).to(trained.device)
     paths = [scratch / f"{index}.png" for index in range(len(split))]

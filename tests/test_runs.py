@@ -141,7 +141,7 @@ def test_a_crash_before_any_one_rename_loses_nothing(tiny, monkeypatch):
 
 
 def test_a_run_resumes_with_padding_switched(cli):
-    cli("wrn-train", *PYRAMID, "run.dir=plain").ok()
+    cli("wrn-train", *PYRAMID, "run.dir=plain", "speed.padding=false").ok()
     with signal_at(3):
         cli("wrn-train", *PYRAMID, "run.dir=mixed", "speed.padding=true")
     assert "speed.padding true -> false" in cli("wrn-train", "resume=mixed", "speed.padding=false").ok().err

@@ -91,5 +91,8 @@ def open_run(run: Path, arguments: argparse.Namespace) -> "Trained":
 
     folder = RunFolder.existing(run)  # before torch is imported, so that a mistyped path is answered at once
     from wrn_train.inference.trained import Trained
+    from wrn_train.training.hardware import keep_freed_memory
 
-    return Trained(folder, arguments.device, arguments.allow_code, "--allow-code")
+    trained = Trained(folder, arguments.device, arguments.allow_code, "--allow-code")
+    keep_freed_memory(trained.device)
+    return trained

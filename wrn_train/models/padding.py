@@ -1,4 +1,4 @@
-"""A PyramidNet with its widths rounded up for tensor cores, that trains exactly as the paper's does.
+"""A PyramidNet with its widths rounded up for tensor cores and vector units, that trains exactly as the paper's does.
 
 Spare weights and BN parameters start at zero, so spare channels carry zeros and most spare gradients
 vanish by themselves. The exception is a layer that writes into the residual stream: its spare channel is

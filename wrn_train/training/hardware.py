@@ -1,5 +1,6 @@
 """The device and the precision."""
 
+import ctypes
 import os
 import platform
 from importlib.metadata import version
@@ -54,6 +55,14 @@ def configure(deterministic: bool) -> None:
         torch.use_deterministic_algorithms(deterministic)
     # Autotuning may pick other kernels after a resume.
     torch.backends.cudnn.benchmark = not deterministic
+
+
+def keep_freed_memory(device: torch.device) -> None:
+    """glibc hands large blocks back to the kernel, so each step would fault its activations in again."""
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def describe(device: torch.device) -> str:

@@ -72,6 +72,7 @@ class _Session:
             engine = setup.make_engine(plan, network, Normalize(self.preprocessing), ranks, device, precision, features)
             if checkpoint:
                 engine.step.load(checkpoint)
+            hardware.keep_freed_memory(device)
             engine.start()
             feed = self.held.enter_context(closing(setup.make_feed(plan, dataset, device, features.on["resident"])))
             loop = Loop(plan, engine, feed, checkpoint, self._conclude)

@@ -41,7 +41,7 @@ def choose(
     settings, cuda = plan.settings, device.type == "cuda"
     built_in, small = not settings.model.factory, settings.model.layout == "cifar"
     wanted = settings.speed.model_dump()
-    padding = cuda and settings.model.family == "pyramidnet"
+    padding = settings.model.family == "pyramidnet"
     padded = padding if wanted["padding"] == "auto" else wanted["padding"] == "on"
     automatic = {
         # A graph would freeze the Python in a user's network.
