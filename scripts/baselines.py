@@ -157,6 +157,8 @@ def train(settings: Settings, kind: str, precision: str, mode: str) -> dict[str,
     optimizer = torch.optim.SGD(
         network.parameters(), optim.lr, optim.momentum, 0, optim.weight_decay, optim.nesterov, fused=tuned or None
     )
+    for parameter in network.parameters():  # fused SGD leaves these uninitialised if its first step overflows
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
 
     def logits_of(images: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -69,6 +70,7 @@ class Benchmark:
     @cached_property
     def peak_flops(self) -> float:
         """The better of a large matrix product and a large conv: the floor is the network at this rate."""
+        hardware.keep_freed_memory(self.device)
         side, images, dtype = (8192, 512, torch.float16) if self.cuda else (2048, 8, torch.float32)
         matrix, maps, kernels = (
             torch.randn(shape, dtype=dtype, device=self.device)
@@ -77,7 +79,7 @@ class Benchmark:
         maps, kernels = maps.permute(0, 3, 1, 2), kernels.permute(0, 3, 1, 2)
 
         def rate(macs: int, work: Callable[[], torch.Tensor]) -> float:
-            return benchmark_inputs.rate(2 * 10 * macs, lambda: [work() for _ in range(10)][-1].max().item())
+            return benchmark_inputs.rate(2 * 30 * macs, lambda: deque((work() for _ in range(30)), 1)[0].max().item())
 
         conv = rate(maps.numel() * 256 * 9, lambda: torch.conv2d(maps, kernels, padding=1))
         return max(conv, rate(side**3, lambda: matrix @ matrix))
@@ -139,6 +141,8 @@ class Benchmark:
         cost = cost_of(settings.model, settings.data.image_size, 8 if large else 100)
         trained = sum(batch_sizes(images, settings.train.batch_size, settings.train.drop_last))
         floor = (cost.training_flops(trained) + 2 * cost.macs * tested) / self.peak_flops
+
+        torch.cuda.empty_cache()  # the contenders need the whole card
 
         print(f"{name}: {images:,} training and {tested:,} test images, batch {settings.train.batch_size}")
         results = []

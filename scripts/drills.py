@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Kill runs at random moments, resume them, and compare with runs that nobody disturbed."""
+"""Kill runs at random moments, resume them, and compare with runs that nobody disturbed. Then try other faults."""
 
 import argparse
 import itertools
@@ -163,7 +163,8 @@ def main() -> None:
         lines.append([scenario, *(counts[column] for column in columns)])
         shutil.rmtree(scratch)
     print(tabulate(lines, ["scenario", *columns], "pipe"))
-    print("Every disturbed run ended with the weights and metrics of the undisturbed one.")
+    print("Every disturbed run ended with the weights and metrics of the undisturbed one. Now the other faults:")
+    sys.exit(subprocess.call([sys.executable, "-m", "pytest", "-v", "-m", "fault"], cwd=Path(__file__).parents[1]))
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def isolated(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    sources.forget()
+    sources._find.cache_clear()
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def cli(capfd):
     """Run a command in this process, which saves importing torch again."""
 
     def run(name, *words):
-        sources.forget()
+        sources._find.cache_clear()
         capfd.readouterr()
         try:
             code = COMMANDS[name]([str(word) for word in words])

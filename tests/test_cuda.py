@@ -6,9 +6,9 @@ import sys
 import pytest
 import torch
 from helpers import SMALL_DATA, assert_same_run, read_json, signal_at, write_images
-from steps import VARIANTS, drive, make_engine, make_step
+from steps import PYRAMID, VARIANTS, drive, make_engine, make_step
 
-from wrn_train.training import hardware
+from wrn_train.training import compilation, hardware
 
 pytestmark = pytest.mark.cuda
 RUN = ["model=pyramidnet", "model.depth=14", "model.dropout=0.2", *SMALL_DATA, "train.epochs=3", "train.batch_size=16"]
@@ -38,13 +38,17 @@ def test_replay_equals_eager(variant, precision):
     torch.testing.assert_close(drive(engine, 12), expected, rtol=0, atol=0)
 
 
-def test_compiled_replay_equals_the_same_code_unreplayed():
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("fp16", 0.1)])
+def test_compiled_units_in_a_graph_train_as_eager_ones(precision, tolerance, monkeypatch):
+    monkeypatch.setattr(compilation, "MAX_WHOLE_UNITS", 0)
     states = []
-    for graph in ("on", "off"):
-        engine = make_engine(make_step(VARIANTS["wrn"], device="cuda:0"), graph=graph, compile="on")
+    for wanted in ("on", "off"):
+        step = make_step(PYRAMID | {"model__depth": 8}, device="cuda:0", precision=precision, padding=True)
+        step.scaler = torch.amp.GradScaler(init_scale=256, enabled=precision == "fp16")  # neither may skip a step
+        engine = make_engine(step, graph=wanted, compile=wanted)
         engine.start()
-        states.append(drive(engine))
-    torch.testing.assert_close(*states)
+        states.append(drive(engine, 3)["model"])
+    torch.testing.assert_close(*states, rtol=tolerance, atol=tolerance / 5)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])

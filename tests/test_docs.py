@@ -66,7 +66,9 @@ def test_the_page_works(page, cli, cifar, monkeypatch, tmp_path):
         elif language == "python":
             exec(code, {})
         else:
-            for words in filter(None, (shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines())):
+            for words in filter(
+                None, (shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines())
+            ):
                 if words[0].startswith(("wrn-", "torchrun")):
                     cli(*shortened(words)).ok()
                 elif words[0].startswith("scripts/"):
@@ -83,4 +85,6 @@ def test_every_setting_is_documented():
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.MULTILINE)
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+        ]

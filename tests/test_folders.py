@@ -78,6 +78,12 @@ def test_a_faulty_folder_is_explained(cli, spoil, named):
     cli("wrn-train", *SMALL).refused(named)
 
 
+def test_flat_train_and_test_folders_are_not_two_classes(cli):
+    write_images("data", ("train", "test"))
+    cli("wrn-train", *SMALL).refused("a folder per class")
+
+
+@pytest.mark.fault
 def test_a_run_follows_the_content_of_the_images_and_not_their_place(cli):
     write_images("data")
     cli("wrn-train", *SMALL).ok()
@@ -109,6 +115,7 @@ def test_streamed_resume_is_exact_with_any_number_of_workers(cli):
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.fault
 def test_a_dead_worker(cli, monkeypatch):
     write_images("data", count=20)
     words, train = [*LARGE, "data.workers=2", "run.checkpoint_seconds=0"], Engine.train

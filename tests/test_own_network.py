@@ -8,6 +8,7 @@ import wrn_train
 from wrn_train.errors import UserError
 
 NETWORK = """\
+import random
 from pathlib import Path
 from torch import nn
 from my_layers import activation
@@ -22,7 +23,7 @@ class Net(nn.Module):
         self.out = nn.Linear(width * 36, num_classes)
 
     def forward(self, x):
-        return self.out(self.body(x).view(len(x), -1))
+        return self.out(self.body(x).view(len(x), -1)) * (1 + self.training * random.random())
 """
 WORDS = ["--config-dir", "mine", "model=net", *SMALL_DATA, *SHORT]
 

@@ -39,7 +39,9 @@ def test_an_installed_copy_equals_the_checkout(origin, tiny):
     environment = os.environ | {"PYTHONPATH": f"{Path('site').absolute()}:{sysconfig.get_path('purelib')}"}
     python = [sys.executable, "-S"]
     run(*python, "site/bin/wrn-train", *TINY, env=environment)
-    assert "4 jobs" in run(*python, "site/bin/wrn-train", "-m", "table=wrn_6", "data=svhn", "dry_run=true", env=environment)
+    assert "4 jobs" in run(
+        *python, "site/bin/wrn-train", "-m", "table=wrn_6", "data=svhn", "dry_run=true", env=environment
+    )
     assert "<table>" in run(*python, "site/bin/wrn-report", "--format", "html", env=environment)
     tiny("run.dir=checkout").ok()
     assert_same_run(only_run(), "checkout")

@@ -15,6 +15,7 @@ from helpers import (
     SMALL_DATA,
     TINY,
     TRAIN,
+    Outcome,
     assert_same_run,
     contents,
     metrics,
@@ -116,6 +117,7 @@ def test_resume_is_exact(cli, kind):
     assert [event.step for event in board("parts").Scalars("test/error")] == [1, 2]
 
 
+@pytest.mark.fault
 def test_a_crash_before_any_one_rename_loses_nothing(tiny, monkeypatch):
     words = ["data.train_size=16", "run.checkpoint_seconds=0"]
     rename, renames, fatal = Path.replace, [], [0]
@@ -166,6 +168,7 @@ def flip_a_bit(path):
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, lambda path: os.truncate(path, 1000)])
+@pytest.mark.fault
 def test_a_damaged_checkpoint_gives_way_to_the_previous_one(tiny, stopped, damage):
     damage(stopped / "checkpoint.pt")
     assert "using the previous checkpoint" in tiny("run.dir=run").ok().err
@@ -173,6 +176,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_previous_one(tiny, stopped, damag
     assert_same_run("whole", stopped)
 
 
+@pytest.mark.fault
 def test_two_damaged_checkpoints_stop_the_run(tiny, stopped):
     for path in stopped.glob("checkpoint*"):
         os.truncate(path, 1000)
@@ -191,6 +195,7 @@ def test_a_checkpoint_cannot_run_code(tiny, stopped):
     assert not Path("ran").exists()
 
 
+@pytest.mark.fault
 def test_a_full_disk(tiny, stopped):
     before = (stopped / "checkpoint.pt").read_bytes()
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -205,6 +210,21 @@ def test_a_full_disk(tiny, stopped):
     assert_same_run("whole", stopped)
 
 
+@pytest.mark.fault
+def test_a_read_only_folder_can_be_read_and_not_resumed(stopped):
+    # Permissions bind root only once it has given up the right to override them.
+    bound = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if os.geteuid() == 0 else []
+    for path in (*stopped.iterdir(), stopped):
+        path.chmod(0o555)
+    before = contents(stopped)
+    done = subprocess.run([*bound, *TRAIN, "resume=run"], capture_output=True, text=True)
+    Outcome(done.returncode, done.stdout, done.stderr).refused("Permission denied", "writable")
+    subprocess.run([*bound, TRAIN[0], "-c", "import wrn_train; wrn_train.load('run')"], check=True)
+    assert contents(stopped) == before
+    stopped.chmod(0o755)
+
+
+@pytest.mark.fault
 def test_the_same_command_twice(tiny, stopped):
     before = contents(stopped)
     with RunFolder(stopped).locked():
@@ -213,6 +233,7 @@ def test_the_same_command_twice(tiny, stopped):
 
 
 @pytest.mark.parametrize(("change", "named"), [("optim.lr=0.2", "optim.lr=0.2 (it has 0.1)"), ("seed=1", "seed=1")])
+@pytest.mark.fault
 def test_other_settings_under_an_existing_folder(tiny, stopped, change, named):
     before = contents(stopped)
     tiny("run.dir=run", change).refused(named, "resume=")
@@ -225,6 +246,7 @@ def test_a_folder_of_other_files_is_not_overwritten(tiny):
     assert Path("metrics.csv").read_text() == "mine"
 
 
+@pytest.mark.fault
 def test_a_newer_format_is_refused_by_every_command(cli, tiny, stopped):
     edit_json(stopped / "run.json", lambda record: record.update(format=2))
     for outcome in (tiny("run.dir=run"), cli("wrn-train", "resume=run"), cli("wrn-eval", "run")):
@@ -273,8 +295,9 @@ def test_checkpoints_are_paced_by_their_cost(cost, interval):
     assert writer.interval == pytest.approx(interval)
 
 
-def test_extending_forks_and_equals_one_long_run(tiny, cli, finished_run):
-    original = shutil.copytree(finished_run, "runs/first/seed0")
+@pytest.mark.parametrize("place", ["runs/first/seed0", "runs/named"])
+def test_extending_forks_and_equals_one_long_run(tiny, cli, finished_run, place):
+    original = shutil.copytree(finished_run, place)
     before = contents(original)
     cli("wrn-train", f"resume={original}", "train.epochs=3").ok()
     assert contents(original) == before
@@ -324,10 +347,10 @@ def test_a_terminal_gets_a_bar():
     assert all(word in shown.rpartition(b"%|")[2] for word in (b"loss", b"error", b"left"))
 
 
-def test_inductor_trains_as_eager_does_and_fills_the_cache(tiny):
-    words = ["model.block=B(1)", "data.train_size=32"]
-    tiny(*words, "run.dir=eager").ok()
-    tiny(*words, "run.dir=compiled", "speed.compile=true").ok()
+def test_inductor_trains_as_eager_does_and_fills_the_cache(cli):
+    words = [*PYRAMID, "data.train_size=32", "data.image_size=10"]  # the last unit pools a map of 5 x 5
+    cli("wrn-train", *words, "run.dir=eager").ok()
+    cli("wrn-train", *words, "run.dir=compiled", "speed.compile=true").ok()
     assert [read_json(run)["speed"]["compile"] for run in ("eager", "compiled")] == [False, True]
     torch.testing.assert_close(weights("compiled"), weights("eager"), rtol=1e-3, atol=1e-4)
     assert list(Path(os.environ["WRN_TRAIN_CACHE"], "inductor").rglob("*.so"))

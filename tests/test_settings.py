@@ -177,6 +177,19 @@ def test_a_users_faulty_yaml(cli, text, named):
     cli("wrn-train", "--config-dir", "conf", "experiment=mine").refused(named)
 
 
+@pytest.mark.parametrize(
+    ("file", "text", "named"),
+    [
+        ("model/wrn16_4", "{family: wrn, depth: 10}", "name of its own"),
+        ("recipe/mine", "{extends: wrn, cifar10: {model: {dropout: 0.3}}}", "model.dropout"),
+    ],
+)
+def test_a_users_file_is_never_passed_over(cli, file, text, named):
+    Path("conf", file).parent.mkdir(parents=True)
+    Path(f"conf/{file}.yaml").write_text(text)
+    cli("wrn-train", "--config-dir", "conf", file.replace("/", "=")).refused(named)
+
+
 def test_a_root_can_be_set_once(resolved, monkeypatch):
     monkeypatch.setenv("WRN_TRAIN_IMAGENET_ROOT", "/data/ILSVRC")
     assert resolved("model=wrn50_2", "data=imagenet")["data"]["root"] == "/data/ILSVRC"

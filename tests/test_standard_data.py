@@ -120,6 +120,7 @@ def test_cifar_trains_from_a_download(small_cifar, cli, monkeypatch):
     assert "Downloading" not in cli("wrn-train", *SMALL_NETWORK, *SHORT, "data=cifar10", "seed=1").ok().out
 
 
+@pytest.mark.fault
 def test_a_mirror_in_another_order_continues_a_run_and_other_images_do_not(small_cifar, cli):
     words = [*SMALL_NETWORK, *SHORT, "data=cifar10", "data.train_size=40"]
     write_cifar10("one")
@@ -131,6 +132,10 @@ def test_a_mirror_in_another_order_continues_a_run_and_other_images_do_not(small
     cli("wrn-train", *words, "data.root=other", "run.dir=parts").refused("not those")
     cli("wrn-train", *words, "data.root=mirror", "run.dir=parts").ok()
     assert_same_run("whole", "parts")
+    assert "Already finished" in cli("wrn-train", *words, "data.root=mirror", "run.dir=whole").ok().out
+    cli("wrn-train", *words, "data.root=other", "run.dir=whole").refused("not those")
+    cli("wrn-train", *words, "data.root=other", "run.dir=odd", "seed=1").ok()
+    assert cli("wrn-report", ".").ok().out.count("one of 2 versions of the images") == 2
 
 
 def test_subsets_are_balanced_disjoint_and_as_large_as_planned():

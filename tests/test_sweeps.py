@@ -9,7 +9,7 @@ from helpers import TINY, TRAIN, alive, assert_same_run, only_run, read_json, st
 from wrn_train.cli import launcher
 
 LONG = [*TINY, "data.train_size=2560", "train.epochs=1", "train.batch_size=8", "run.checkpoint_seconds=0.1"]
-OPTUNA = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.n_jobs=2", "hydra/sweeper/sampler=grid"]
+OPTUNA = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "hydra.sweeper.n_jobs=2", "hydra/sweeper/sampler=grid"]
 
 
 def states():
@@ -65,7 +65,7 @@ def test_jobs_spread_over_the_visible_gpus(tiny, monkeypatch, words, expected):
     events = []
 
     class Recorded:
-        cause_of_death = None
+        cause_of_death = recorded_reason = None
 
         def __init__(self, plan, environment, at_once):
             self.plan = plan
@@ -108,8 +108,8 @@ def test_the_slurm_config_asks_for_gpus_and_an_early_signal(tiny, monkeypatch):
 
 
 def test_optuna_tunes_on_validation_error_alone(tiny):
-    words = ["-m", *OPTUNA, "optim.lr=choice(0.1,1e20)"]
-    tiny(*words).refused("validation split")
+    words = ["-m", *OPTUNA, "optim.lr=choice(0.1,1e20,-1)"]
+    tiny("-m", *OPTUNA, "optim.lr=choice(0.1,0.2)").refused("validation split")
     tiny("data.val_size=23", "optim.lr=0.1").ok()
     result = read_json(only_run())
     assert result["val_error"] != result["test_error"]

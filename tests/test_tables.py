@@ -66,6 +66,7 @@ def test_tables_hold_the_published_figures_and_networks(cells, published_figures
         ("table=wrn_6 data=svhn", 4),
         ("table=wrn_6 data=cifar100 rows=WRN-16-4", 5),
         ("table=wrn_5,wrn_6 data=cifar10 seed=0", 8),
+        ("table=wrn_5,pyramidnet_4 data=cifar10 seed=0", 10),
         ("table=wrn_2 rows=B(3,1),b-1-3 seed=0,1", 4),
         ("table=wrn_5 rows=ResNet-110 seed=0", 2),
         ("table=pyramidnet_4 data=cifar100 seed=0 cited=true", 12),
@@ -120,6 +121,7 @@ def test_a_users_table_trains_once_evaluates_crops_and_goes_on_without_absent_da
     cropped = read_json(only_run(), "result-crop48.json")
     assert ours == {"plain": read_json(only_run())["test_error"], "larger crop": cropped["test_error"]}
     assert cropped["crop"] == 48
+    assert "data.content" not in report
     assert cropped["test_loss"] != read_json(only_run())["test_loss"]
 
 

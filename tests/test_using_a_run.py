@@ -89,6 +89,10 @@ def test_other_images_and_crops_are_told_apart_from_the_runs_own(cli):
     other = cli("wrn-eval", "run", "--json", "--data-root", write_images("new", ["eel"], seed=5)).ok()
     assert "not the run's own" in other.err
     assert json.loads(other.out)["test_images"] == 6
+    write_images("data", count=10, seed=6)
+    grown = cli("wrn-eval", "run", "--json").ok()
+    assert "leaving out 27 that it was trained on" in grown.err
+    assert json.loads(grown.out)["test_images"] == 33
 
 
 def test_an_unfinished_run_is_used_and_marked(cli, tiny):
@@ -161,7 +165,7 @@ def test_init_from_torchvisions_names(cli):
     words = [*FOLDER, "optim.lr=1e-30", "data.image_size=40", "train.epochs=1", "init_from=r18.safetensors"]
     assert "new head" in cli("wrn-train", "model=resnet18", *words).ok().out
     assert torch.equal(weights(only_run())["units.7.branch.conv2.weight"], state["layer4.1.conv2.weight"])
-    cli("wrn-train", "model=resnet34", *words).refused("layer1.2.conv1.weight")
+    cli("wrn-train", "model=resnet34", *words, "dry_run=true").refused("layer1.2.conv1.weight")
     cli("wrn-train", "model=resnet50", *words).refused("layer1.0.conv1.weight", "[64, 64, 3, 3]")
     save_file(torchvision.models.resnet18().state_dict(), "r18.safetensors")
     assert "not started" in cli("wrn-train", "model=resnet18", *words, "dry_run=true").ok().out

@@ -70,6 +70,8 @@ def parse(argv: Sequence[str]) -> Arguments:
         if seen.setdefault(key, value) != value:
             found.overrides = [override for override in found.overrides if _split(override)[0] != key]
         found.overrides.append(_override(word, key, value, found))
+    if "hydra.sweep.dir" in seen and "run.root" not in seen:  # where a Hydra user expects a sweep's runs
+        found.overrides.append(_override("", "run.root", seen["hydra.sweep.dir"], found))
     if found.show_config and found.multirun:
         raise UserError("--cfg job shows one run's settings. For a sweep, use dry_run=true.")
     if seen.keys() & set(TABLE_KEYS) and "table" not in seen:

@@ -29,17 +29,27 @@ class ProcessLauncher(Launcher):
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         """The way in for other sweepers, such as Optuna's."""
-        configs = [self.loader.load_sweep_config(self.config, list(overrides)) for overrides in job_overrides]
-        plans = [compose.plan_job(config, config.hydra) for config in configs]
-        if any(plan.settings.dry_run for plan in plans):
+        plans, refusals = {}, []
+        for number, overrides in enumerate(job_overrides):
+            try:
+                with compose.hydra_errors():
+                    config = self.loader.load_sweep_config(self.config, list(overrides))
+                    plans[number] = compose.plan_job(config, config.hydra)
+            except UserError as error:
+                refusals.append(error)
+        # A search may stray into an impossible corner, but if it starts in one, the command is at fault.
+        if refusals and (not compose.is_tuning(self.config.hydra) or not (plans or initial_job_idx)):
+            raise refusals[0]
+        for refusal in refusals:
+            log.error(f"A trial is refused, and counts as failed: {refusal}")
+        if any(plan.settings.dry_run for plan in plans.values()):
             raise UserError("dry_run=true cannot list the jobs of this sweeper. Check one run without -m.")
         Path(self.config.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)  # Optuna leaves its best trial there
-        waiting = {plan.path: plan for plan in plans if not plan.done}
-        run_all(list(waiting.values()))
-        return [
-            JobReturn(overrides=overrides, status=JobStatus.COMPLETED, _return_value=objective(plan))
-            for overrides, plan in zip(job_overrides, plans, strict=True)
-        ]
+        failed = run_all(list({plan.path: plan for plan in plans.values() if not plan.done}.values()))
+        if failed and not compose.is_tuning(self.config.hydra):
+            raise UserError(f"{len(failed)} jobs did not finish.")
+        values = [objective(plans[number]) if number in plans else math.inf for number in range(len(job_overrides))]
+        return [JobReturn(status=JobStatus.COMPLETED, _return_value=value) for value in values]
 
 
 def objective(plan: Plan) -> float | None:
@@ -105,8 +115,8 @@ def run_all(plans: Sequence[Plan]) -> dict[str, str]:
             del running[job]
             load |= {gpu: load[gpu] - 1 for gpu in gpus}
             if not job.plan.done and not stop.number:
-                endings[job.plan.path] = job.cause_of_death or f"Exit status {code}; its message is above."
-                log.error(f"{name} FAILED: {job.plan.folder}. {outcome(job.plan)[1] or endings[job.plan.path]}")
+                endings[job.plan.path] = job.cause_of_death or job.recorded_reason or f"Exit status {code}; see above."
+                log.error(f"{name} FAILED: {job.plan.folder}. {endings[job.plan.path]}")
     if stop.number:
         raise Interrupted(stop.number)
     stop.deferred = False

@@ -21,6 +21,7 @@ SECONDS_AFTER_FAILURE = 10  # for the other ranks to notice by themselves and re
 class Job:
     def __init__(self, plan: Plan, environment: Mapping[str, str] | None = None, jobs_at_once: int = 1) -> None:
         self.plan = plan
+        self.record_before = self._record_time()
         ranks = plan.settings.devices
         shared = {**os.environ, **(environment or {})}
         shared |= {PLAN_VARIABLE: plan.model_dump_json(), PARENT_VARIABLE: str(os.getpid())}
@@ -70,6 +71,14 @@ class Job:
     @property
     def cause_of_death(self) -> str | None:
         return f"Killed by {signal.Signals(-self.first_failure).name}." if self.first_failure < 0 else None
+
+    @property
+    def recorded_reason(self) -> str | None:
+        """Unless the job failed before it could record anything, and the reason is an earlier attempt's."""
+        return self.plan.folder.record().reason if self._record_time() != self.record_before else None
+
+    def _record_time(self) -> int | None:
+        return (self.plan.folder / "run.json").stat().st_mtime_ns if self.plan.folder.started else None
 
     def _record_death(self) -> None:
         folder = self.plan.folder

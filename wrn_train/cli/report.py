@@ -1,10 +1,12 @@
 """Tabulate run folders, on their own or beside a paper's table. Nothing is trained."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from wrn_train import files
 from wrn_train.cli import command
 from wrn_train.config.base import Flat
+from wrn_train.config.settings import Settings
 from wrn_train.config.tables import Table, load_table
 from wrn_train.errors import UserError
 from wrn_train.logs import log
@@ -56,7 +58,15 @@ def _identities(table: Table, config_dirs: list[Path]) -> list[Flat | None]:
     """What a run must be, to reproduce each cell."""
     from wrn_train.cli.compose import composer
     from wrn_train.cli.table_jobs import cell_overrides
+    from wrn_train.data import sources
     from wrn_train.training.plan import full_identity
 
+    def identity(settings: Settings) -> Flat:
+        found = full_identity(settings)
+        if settings.data.name == "folder":
+            with suppress(UserError):  # reports also work where the images are not
+                found["data.content"] = sources.find(settings.data, persist=False).fingerprint
+        return found
+
     with composer(config_dirs) as compose:
-        return [None if c.settings is None else full_identity(compose(cell_overrides(c)).settings) for c in table.cells]
+        return [identity(compose(cell_overrides(cell)).settings) if cell.settings else None for cell in table.cells]

@@ -19,6 +19,7 @@ from wrn_train.config.tables import load_table
 from wrn_train.data import sources
 from wrn_train.errors import DataMissing, UserError, explain
 from wrn_train.signals import Interrupted
+from wrn_train.training.overview import code_changed
 from wrn_train.training.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -66,6 +67,8 @@ class TableSweeper(Sweeper):
 
         waiting = [entry for entry in entries if not entry.plan.done]
         log.info(f"{len(entries)} jobs, of which {len(entries) - len(waiting)} are already finished.")
+        if older := sum(code_changed(entry.plan.folder.record()) for entry in entries if entry.plan.done):
+            log.info(f"The code of wrn-train has changed since {older} of those. To train again, add run.tag=NAME.")
         try:
             endings = self._launch(waiting)
         except Interrupted:
@@ -144,7 +147,7 @@ class TableSweeper(Sweeper):
         lines = []
         for entry in entries:
             state, detail = launcher.outcome(entry.plan)
-            if entry.plan.path in endings and state in ("not started", "unfinished"):
+            if entry.plan.path in endings and state != "diverged":
                 state, detail = "failed", endings[entry.plan.path]
             lines.append((state, str(entry.plan.folder), detail.partition(". ")[0]))
         counts = Counter(state for state, _, _ in lines)

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,16 +92,14 @@ def _pick(
             raise UserError(f"No row here is on data={min(absent)}; there are rows on {', '.join(present)}.")
         cells = [(table, cell) for table, cell in cells if cell.data in data_names]
 
-    def leave_out(unwanted: set[str], why: str) -> list[tuple[Table, Cell]]:
-        if unwanted:
-            log.info(f"{why}: {'; '.join(sorted(unwanted))}.")
-        return [(table, cell) for table, cell in cells if cell.row not in unwanted]
+    def leave_out(unwanted: Callable[[Cell], bool], why: str) -> list[tuple[Table, Cell]]:
+        if names := dict.fromkeys(f"{cell.row} ({table.name})" for table, cell in cells if unwanted(cell)):
+            log.info(f"{why}: {'; '.join(names)}.")
+        return [(table, cell) for table, cell in cells if not unwanted(cell)]
 
     if not (cited or rows):
-        cells = leave_out(
-            {c.row for _, c in cells if c.cited}, "Only cited by the paper, so left out without cited=true"
-        )
-    cells = leave_out({c.row for _, c in cells if c.settings is None}, "Never trained, as the network is not defined")
+        cells = leave_out(lambda cell: cell.cited, "Only cited, so left out without cited=true")
+    cells = leave_out(lambda cell: cell.settings is None, "Never trained, as the network is not defined")
     if not cells:
         raise UserError("None of the chosen rows can be trained.")
     return cells

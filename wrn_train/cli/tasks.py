@@ -63,6 +63,10 @@ def _print_plan(plan: Plan) -> None:
 
     settings = plan.settings
     cost = cost_of(settings.model, settings.data.image_size, plan.sizes.classes)
+    if settings.init_from and not (plan.folder.started or plan.extends):
+        from wrn_train.training import setup
+
+        setup.read_starting_weights(plan, setup.new_network(plan))
     overview.opening(plan, cost.parameters, cost.macs, f"{settings.device}, precision {settings.precision}")
     overview.line("Cost", f"{cost.training_flops(plan.images_in_all) / 1e15:,.4g} PFLOP of training")
     overview.line("State", " ".join(launcher.outcome(plan)).strip())

@@ -36,6 +36,11 @@ def spelled_like(typed: str, names: Iterable[str]) -> list[str]:
 def spelling(group: str, typed: str, config_dirs: Sequence[Path] = ()) -> str:
     names = available(group, config_dirs)
     if matches := spelled_like(typed.removesuffix(".yaml"), names):
+        for folder in config_dirs:
+            own = folder / group / f"{matches[0]}.yaml"
+            # Hydra would take the built-in one without a word.
+            if own.is_file() and own.read_bytes() != names[matches[0]].read_bytes():
+                raise UserError(f"{own} has the name of a built-in {group}. Give it a name of its own.")
         return matches[0]
     if group == "model":
         choices = "wrn-train --help lists them; other sizes read model=wrn model.depth=34 model.width=10."

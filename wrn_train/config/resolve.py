@@ -46,6 +46,9 @@ def resolve(chosen: dict[str, Any], config_dirs: Sequence[Path] = ()) -> Resolve
     content = chosen.get("recipe") or presets.load("recipe", own_recipe, config_dirs)
     recipe = recipes.choose(content, model.layout, data_name, config_dirs)
     check_keys(recipe.values)
+    for key in recipe.values:
+        if key.startswith("model.") or key == "data.name":
+            raise UserError(f"A recipe cannot set {key}. Put it in a model or an experiment file.")
     settings = _apply(model, recipe.values, given)
     check_combinations(settings, given)
     reference = _apply(model, recipe.values, {"data.name": data_name})

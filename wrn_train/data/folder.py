@@ -62,6 +62,8 @@ def _labelled_splits(root: Path) -> tuple[dict[str, Path], list[str]]:
             notes.append(f"{path} has no class folders, so it is not used.")
             del folders[name]
     if "train" in folders and not subfolders(folders["train"]):
+        if subfolders(root).keys() <= {path.name for path in split_folders(root).values()}:
+            raise DataMissing(f"{folders['train']} should hold a folder per class, but holds only files.")
         # A class of that name, as among pictures of vehicles.
         return {name: path for name, path in folders.items() if name != "train"}, []
     return folders, notes if folders else []

@@ -31,9 +31,6 @@ def _find(name: str, root: str | None, persist: bool) -> Source:
     return cifar.find(name, Path(root) if root else None)
 
 
-forget = _find.cache_clear
-
-
 def test_candidates(data: DataSettings, classes: Sequence[str]) -> list[Split]:
     """The test images under this root, for which the training images need not be there."""
     if data.name == "folder":

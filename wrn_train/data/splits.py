@@ -98,6 +98,10 @@ class Dataset:
         return Sizes(len(self.classes), len(self.train), len(self.test), len(self.val or ()))
 
     @property
+    def digests(self) -> tuple[str, str]:
+        return self.train.digest, self.test.digest
+
+    @property
     def fingerprint(self) -> str:
         return files.digest([list(self.classes), {name: split.digest for name, split in self.splits.items()}])
 

@@ -17,8 +17,9 @@ from wrn_train.data.feed import Feed
 from wrn_train.data.pixels import as_pixels
 from wrn_train.data.splits import Split
 from wrn_train.data.workers import Workers
-from wrn_train.errors import DataMissing
+from wrn_train.errors import DataMissing, UserError
 from wrn_train.inference.trained import Trained
+from wrn_train.runs.folder import TRAINED_ON
 from wrn_train.training.evaluation import figures, new_tally, tally
 
 log = logging.getLogger(__name__)
@@ -39,9 +40,20 @@ def find_test_images(trained: Trained, data_root: str | None) -> Split:
         for candidate in candidates:
             if (own := candidate.balanced(data.test_size)).digest == trained.record.test_digest:
                 return own
-        log.warning(f"These are not the run's own test images: using all {len(candidates[-1]):,} found in {root}.")
-        return candidates[-1]
+        return _unseen(trained, candidates[-1], root)
     raise DataMissing(f"{failures[0]}\nIf the data has moved, give --data-root.")
+
+
+def _unseen(trained: Trained, split: Split, root: str | None) -> Split:
+    """Other images than the run's own, less any that it was trained on."""
+    seen = np.zeros(len(split), bool)
+    if trained.settings.data.name == "folder":
+        seen = np.isin(split.keys, np.fromfile(trained.folder / TRAINED_ON, split.keys.dtype))
+    if seen.all():
+        raise UserError(f"{trained.folder} was trained on every image in {root}, so they cannot test it.")
+    left_out = f", leaving out {seen.sum():,} that it was trained on" * bool(seen.any())
+    log.warning(f"These are not the run's own test images: using {(~seen).sum():,} from {root}{left_out}.")
+    return split.take(~seen)
 
 
 def test_batches(trained: Trained, split: Split, crop: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:

@@ -47,7 +47,7 @@ class Trained:
         return size, short_side_for(self.settings.model.layout, data.image_size, size)
 
     def batch_size(self, crop: int | None = None) -> int:
-        return evaluation_batch_size(self.crop(crop)[0], self.device)
+        return evaluation_batch_size(self.settings, self.device, crop)
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def create_model(
     network = build(model, num_classes, parse(InitSettings, nest(recipe.values)["init"]))
     if weights is not None:
         path = Path(weights).expanduser()
-        start_from(network, read_weight_file(path), str(path), head={"fc.weight", "fc.bias"})
+        start_from(network, read_weight_file(path), str(path), head_names(model, network, num_classes))
     return network
 
 

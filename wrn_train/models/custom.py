@@ -1,16 +1,20 @@
 """A network from the user's own file."""
 
 import inspect
+import random
 import sys
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 from torch import nn
 
 from wrn_train.config.network import ModelSettings
 from wrn_train.config.own_code import source_digest, source_files, split_factory
 from wrn_train.errors import UserError
+
+_imported: set[str] = set()
 
 
 def build(model: ModelSettings, num_classes: int) -> nn.Module:
@@ -27,6 +31,12 @@ def build(model: ModelSettings, num_classes: int) -> nn.Module:
     if not isinstance(network, nn.Module):
         raise UserError(f"model.factory: {name} returned {type(network).__name__}, not an nn.Module.")
     return network
+
+
+def seed_other_generators(seed: int) -> None:
+    """Hand-written layers often draw from Python's or NumPy's generator."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
 
 
 @cache
@@ -50,6 +60,3 @@ def _import(factory: str, digest: str) -> ModuleType:
         sys.dont_write_bytecode = write_bytecode
         _imported.update(sys.modules.keys() - before)
     return module
-
-
-_imported: set[str] = set()

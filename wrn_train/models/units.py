@@ -45,7 +45,8 @@ class ZeroPadShortcut(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.stride > 1:
-            x = F.avg_pool2d(x, self.stride, ceil_mode=True)
+            # Nothing is padded, but by default Inductor's gradient is wrong at the edge of an odd-sized map.
+            x = F.avg_pool2d(x, self.stride, ceil_mode=True, count_include_pad=False)
         return F.pad(x, (0, 0, 0, 0, 0, self.extra_channels)) if self.extra_channels else x
 
 

@@ -1,7 +1,7 @@
 """Finding run folders, and grouping their seeds."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,6 +30,8 @@ class _Record(BaseModel):
     departures: list[str]
     data_departure: str | None
     parameters: int
+    train_digest: str
+    test_digest: str
 
 
 class Errors(BaseModel):
@@ -55,13 +57,10 @@ class Run:
     seed: int
     state: str
     result: Result | None
+    crops: dict[str, Errors]  # by file name
 
     def errors(self, crop: int | None) -> Errors | None:
-        if crop is None or self.result is None:
-            return self.result
-        if self.folder.missing_crops([crop]):
-            return None
-        return parse(Errors, self.folder.read_json(self.folder.crop_file(crop)))
+        return self.crops.get(RunFolder.crop_file(crop)) if crop else self.result
 
 
 @dataclass
@@ -94,23 +93,32 @@ class Group:
 
 def collect(roots: Sequence[Path]) -> tuple[list[Group], list[str]]:
     """The groups, and a line for each folder that was left out."""
-    groups: dict[str, Group] = {}
+    groups: dict[str, dict[str, Group]] = defaultdict(dict)
     problems: list[str] = []
-    for path in dict.fromkeys(path for root in roots for path in _run_folders(root, problems)):
+    for path, names in dict(found for root in roots for found in _run_folders(root, problems)).items():
         try:
-            record, run = _read(RunFolder(path))
+            record, run = _read(RunFolder(path), names)
         except (UserError, OSError) as error:
             problems.append(f"Left out {path}: {explain(error)}")
             continue
-        seeds = groups.setdefault(digest(record.identity), Group(record)).by_seed
+        seeds = (
+            groups[digest(record.identity)].setdefault(record.train_digest + record.test_digest, Group(record)).by_seed
+        )
         if twin := seeds.get(run.seed):
             run, dropped = (run, twin) if run.result and not twin.result else (twin, run)
             problems.append(f"Left out {dropped.folder}: it has the settings and the seed of {run.folder}.")
         seeds[run.seed] = run
-    return list(groups.values()), problems
+    for versions in groups.values():
+        # The same settings on other images under one name. Which are the true ones cannot be told from here.
+        for images, group in versions.items() if len(versions) > 1 else ():
+            record = group.record
+            record.identity["data.content"] = digest(images)
+            record.data_departure = f"one of {len(versions)} versions of the images ({digest(images)[:6]})"
+            record.departures.append(record.data_departure)
+    return [group for versions in groups.values() for group in versions.values()], problems
 
 
-def _run_folders(root: Path, problems: list[str]) -> Iterator[str]:
+def _run_folders(root: Path, problems: list[str]) -> Iterator[tuple[str, list[str]]]:
     if not root.is_dir():
         raise UserError(f"{root} is not a folder.")
     seen = set()
@@ -122,13 +130,14 @@ def _run_folders(root: Path, problems: list[str]) -> Iterator[str]:
         seen.add((status.st_dev, status.st_ino))
         inside.sort()
         if {"run.json", "result.json", "classes.json"}.intersection(names):
-            yield folder
+            yield folder, names
 
 
-def _read(folder: RunFolder) -> tuple[_Record, Run]:
+def _read(folder: RunFolder, names: list[str]) -> tuple[_Record, Run]:
     record = parse(_Record, folder.read_json("run.json"), "run.json: ")
     if not {"model.family", "data.name", "train.epochs"} <= record.identity.keys():
         raise UserError("run.json is damaged: its identity is incomplete.")
     result = parse(Result, folder.result(), "result.json: ") if folder.finished else None
     state = record.state if record.state in ("failed", "diverged") else "unfinished"
-    return record, Run(folder, record.settings.seed, "finished" if result else state, result)
+    crops = {n: parse(Errors, folder.read_json(n), f"{n}: ") for n in names if n.startswith("result-crop")}
+    return record, Run(folder, record.settings.seed, "finished" if result else state, result, crops)

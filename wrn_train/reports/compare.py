@@ -77,7 +77,8 @@ def _match(table: Table, identities: Sequence[Flat | None], groups: Sequence[Gro
         options = {}
         for index, wanted in cells_of[subject(group.identity)]:
             keys = ids.differing_keys(group.identity, wanted)
-            if not set(keys) & set(table.cells[index].settings or ()):
+            defining = {*(table.cells[index].settings or ()), *wanted.keys() & {"data.content"}}
+            if defining.isdisjoint(keys):
                 options[index] = _describe(group, wanted, keys)
         # Rows may differ in one setting only; a run belongs to those that it is closest to.
         fewest = min((len(match.departures) for match in options.values()), default=0)
@@ -109,7 +110,7 @@ def _record(table: Table, cell: Cell, metric: str, match: Match | None) -> dict[
     found = [run.errors(cell.crop) for run in group.finished] if group else []
     values = [getattr(errors, metric) for errors in found if errors]
     others = (group.others if group else Counter()) + Counter(unfinished=found.count(None))
-    statistic = median if cell.statistic.startswith("median") else fmean
+    statistic = median if "median" in cell.statistic.lower() else fmean
     paper, ours = cell.figure.error if top1 else cell.figure.top5_error, statistic(values) if values else None
     comparable = match and not match.departures and paper is not None and ours is not None
     best = [r.picked_by_test_error.error for r in group.results] if group and top1 and not cell.crop else []

@@ -28,9 +28,7 @@ ASSUMED_BYTES_PER_SECOND = 300e6
 def read_checkpoint(folder: RunFolder, repair: bool = False) -> Checkpoint | None:
     """The newest sound checkpoint. `repair` sets a damaged one aside, so that it cannot displace a good one."""
     damaged: dict[Path, str] = {}
-    for path in (folder / LATEST, folder / PREVIOUS):
-        if not path.exists():
-            continue
+    for path in folder.checkpoints:
         content = path.read_bytes()
         try:
             # torch.load does not look at the checksums that torch.save wrote.

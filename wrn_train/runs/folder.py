@@ -22,7 +22,8 @@ from wrn_train.errors import UserError, first_line
 FORMAT = 1
 LATEST, PREVIOUS, WEIGHTS = "checkpoint.pt", "checkpoint.previous.pt", "model.safetensors"
 PREPROCESSING, EVENTS, CODE = "preprocessing.safetensors", "events.out.tfevents.*", "code"
-OWN_FILES: tuple[str, ...] = (LATEST, PREVIOUS, WEIGHTS, PREPROCESSING, EVENTS, CODE)
+TRAINED_ON = "training-images.hashes"
+OWN_FILES: tuple[str, ...] = (LATEST, PREVIOUS, WEIGHTS, PREPROCESSING, EVENTS, CODE, TRAINED_ON)
 OWN_FILES += ("config.yaml", "classes.json", "metrics.csv", "result.json")
 State = Literal["running", "interrupted", "failed", "diverged", "finished"]
 Row = dict[str, float]
@@ -79,6 +80,10 @@ class Record(BaseModel):
     test_digest: str
     sessions: list[Session] = Field(default_factory=list)
 
+    @property
+    def digests(self) -> tuple[str, str]:
+        return self.train_digest, self.test_digest
+
 
 @cache
 def code_digest() -> str:
@@ -122,6 +127,11 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return (self / "result.json").is_file()
+
+    @property
+    def checkpoints(self) -> list[Path]:
+        """Newest first."""
+        return [path for name in (LATEST, PREVIOUS) if (path := self / name).exists()]
 
     def own_files(self) -> list[Path]:
         return [path for pattern in OWN_FILES for path in self.path.glob(pattern)]

@@ -40,6 +40,14 @@ class Engine:
     def evaluate(self, images: Tensor, labels: Tensor) -> None:
         self._call(("test", len(labels)), [images, labels])
 
+    def release(self) -> None:
+        """Give the memory of the graphs and gradients back. Steps still work, unrecorded."""
+        self.step.optimizer.zero_grad(set_to_none=True)
+        if self.step.device.type == "cuda":
+            torch.cuda.synchronize()
+            self.replays.clear()
+            torch.cuda.empty_cache()
+
     def _call(self, shape: Shape, inputs: list[Tensor]) -> None:
         if not self.replays:
             return self._run(shape, inputs)

@@ -1,11 +1,13 @@
 """Counting errors, and the plain fp32 classifier that gives every reported result."""
 
+import math
 from collections.abc import Iterable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from wrn_train.config.settings import Settings
 from wrn_train.data.normalize import Normalize
 from wrn_train.models.network import Network
 
@@ -32,10 +34,14 @@ def figures(sums: Tensor, prefix: str) -> dict[str, float]:
     return {f"{prefix}_{name}": value for name, value in found.items()}
 
 
-def evaluation_batch_size(image_size: int, device: torch.device) -> int:
-    """For 32x32 images, 500 fill a GPU and 100 stay in a CPU's cache."""
-    pixels = (500 if device.type == "cuda" else 100) * 32 * 32
-    return max(64 if device.type == "cuda" else 4, min(500, pixels // image_size**2))
+def evaluation_batch_size(settings: Settings, device: torch.device, crop: int | None = None) -> int:
+    """For 32x32 images, 100 stay in a CPU's cache and 500 fill a GPU."""
+    area = (crop or settings.data.image_size) ** 2
+    if device.type == "cpu":
+        return max(4, min(500, 100 * 32 * 32 // area))
+    # Without gradients, four micro-batches need less memory than training on one.
+    micro_batch = math.ceil(settings.train.batch_size / settings.train.micro_batches)
+    return min(500, 4 * micro_batch, max(64, 500 * 32 * 32 // area))
 
 
 class Classifier(nn.Module):

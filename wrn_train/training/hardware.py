@@ -53,6 +53,7 @@ def choose_precision(wanted: str, device: torch.device, before: Session | None) 
 def configure(deterministic: bool) -> None:
     if deterministic or torch.are_deterministic_algorithms_enabled():  # the call imports the whole compiler
         torch.use_deterministic_algorithms(deterministic)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     # Autotuning may pick other kernels after a resume.
     torch.backends.cudnn.benchmark = not deterministic
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from wrn_train.data.draws import network_seeds
 from wrn_train.data.feed import Feed
 from wrn_train.errors import Diverged, UnreadableImage
+from wrn_train.models.custom import seed_other_generators
 from wrn_train.runs.checkpoint import CheckpointWriter, Tensors, result_weights
 from wrn_train.runs.folder import Row
 from wrn_train.signals import Interrupted, stop
@@ -62,6 +63,7 @@ class Loop:
         self.progress = Progress(self.settings.train.epochs, steps, done, self.ranks.leader)
         self.last_read = time.monotonic()
         self.samples_shown = False
+        self.began: float | None = None  # the start of this epoch's steps, while they are under way
 
     def run(self) -> list[Row]:
         stop.deferred = True
@@ -109,26 +111,35 @@ class Loop:
         seeds = network_seeds(settings.seed, position.epoch, self.ranks.rank, steps)
         cuda = step.device.type == "cuda"
         generator = torch.cuda.default_generators[step.device.index] if cuda else torch.default_generator
-        began = time.monotonic() - position.seconds
+        self.began = time.monotonic() - position.seconds
         for batch in self.feed.training(settings, step.shards, position.epoch, position.step):
             if self.board and not self.samples_shown:
                 self.board.add_samples(step.augment(batch.images[:SAMPLES], batch.draws[:SAMPLES], batch.batch_draws))
                 self.samples_shown = True
             generator.manual_seed(seeds[position.step])
+            if settings.model.factory:
+                seed_other_generators(seeds[position.step])
             step.lr.fill_(learning_rate(settings, position.epoch, position.step, steps))
             if step.ema is not None:
                 step.ema_rate.fill_(ema_rate(settings.optim.ema_decay, position.epoch * steps + position.step))
             self.engine.train(batch)
             position.step += 1
-            if cuda and position.step == steps:
-                torch.cuda.synchronize()
-            position.seconds = time.monotonic() - began
             self._poll(self._show_progress())
+        self._read_clock()
+        self.began = None
+
+    def _read_clock(self) -> None:
+        """The host runs ahead of a GPU, so the time of its steps is known only once the GPU has caught up."""
+        if self.began is not None:
+            if self.step.device.type == "cuda":
+                torch.cuda.synchronize()
+            self.position.seconds = time.monotonic() - self.began
 
     def _show_progress(self) -> bool:
         """Returns whether the loss has been seen to diverge."""
         if time.monotonic() - self.last_read < READ_SECONDS:
             return False
+        self._read_clock()
         self.last_read = time.monotonic()
         position, sums = self.position, self.step.train_tally.cpu()
         if not sums[0]:
@@ -145,11 +156,10 @@ class Loop:
         row: Row = {}
         for name in ("test", "val") if self.plan.sizes.val else ("test",):
             if classifier is not None:
-                size = evaluation_batch_size(self.settings.data.image_size, self.step.device)
-                sums = classifier.tally(self._test_batches(name, size))
+                sums = classifier.tally(self._test_batches(name))
             else:
                 sums = self.step.test_tally.zero_()
-                for images, labels in self._test_batches(name, self.engine.full["test"]):
+                for images, labels in self._test_batches(name):
                     self.engine.evaluate(images, labels)
             row |= figures(self.ranks.total(sums), name)
         if final and not math.isfinite(row["test_loss"]):
@@ -157,10 +167,13 @@ class Loop:
         return row
 
     def _conclude(self) -> Classifier:
+        self.engine.release()
+        torch.backends.cudnn.benchmark = False  # as in wrn-eval; tuning fp32 kernels would not repay either
         return self.conclude(result_weights(self.step.state()))
 
-    def _test_batches(self, name: str, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def _test_batches(self, name: str) -> Iterator[tuple[Tensor, Tensor]]:
         """A rank that runs out of batches first keeps polling, as the others wait for it there."""
+        size = evaluation_batch_size(self.settings, self.step.device)
         batches = self.feed.evaluation(name, size, self.ranks.rank, self.ranks.count)
         for _ in range(math.ceil(len(self.feed.splits[name]) / (size * self.ranks.count))):
             if batch := next(batches, None):
@@ -189,6 +202,7 @@ class Loop:
         )
 
     def _save(self) -> None:
+        self._read_clock()
         started = time.monotonic()
         self._check_finite()
         tally = self.ranks.total(self.step.train_tally)

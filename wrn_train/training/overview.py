@@ -14,6 +14,10 @@ def line(label: str, text: str) -> None:
     log.info(f"{label:<11}{text}")
 
 
+def _epochs(count: int) -> str:
+    return f"{count} epoch" + "s" * (count != 1)
+
+
 def opening(plan: Plan, parameters: int, macs: int, device: str) -> None:
     settings, sizes, side = plan.settings, plan.sizes, plan.settings.data.image_size
     line("Network", f"{settings.model.title}: {parameters:,} parameters, {macs / 1e6:,.1f}M MACs per image")
@@ -38,7 +42,7 @@ def _optimisation(settings: Settings) -> str:
     else:
         course = "constant"
     parts = {
-        f"{train.epochs} epochs": True,
+        _epochs(train.epochs): True,
         f"batch {train.batch_size}": True,
         f"lr {show(optim.lr)} ({course})": True,
         f"warm-up for {schedule.warmup_epochs:.4g} epochs": schedule.warmup_epochs,
@@ -70,7 +74,7 @@ def closing(folder: RunFolder, already: bool = False) -> None:
     val = f", validation error {result['val_error']:.2f}%" if "val_error" in result else ""
     log.info(
         f"{'Already finished' if already else 'Finished'}: test error {result['test_error']:.2f}% "
-        f"(top-5 {result['test_top5_error']:.2f}%){val} after {result['epochs']} epochs, in {folder}"
+        f"(top-5 {result['test_top5_error']:.2f}%){val} after {_epochs(result['epochs'])}, in {folder}"
     )
     if already:
         if result["departures"]:

@@ -2,21 +2,22 @@
 
 import os
 import shlex
+from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
 from wrn_train.config.base import Flat, nest, parse, show
 from wrn_train.config.own_code import source_digest
-from wrn_train.config.resolve import Resolved, check_combinations
-from wrn_train.config.settings import Settings
+from wrn_train.config.resolve import Resolved, check_combinations, default_root
+from wrn_train.config.settings import DataSettings, Settings
 from wrn_train.data import sources
 from wrn_train.data.shards import Shards, batch_sizes
 from wrn_train.data.splits import Sizes, Source
 from wrn_train.errors import Diverged, UserError
 from wrn_train.files import file_digest
 from wrn_train.runs import identity as ids
-from wrn_train.runs.folder import LATEST, PREVIOUS, Record, RunFolder
+from wrn_train.runs.folder import LATEST, Record, RunFolder
 
 COMMAND_VARIABLE = "WRN_TRAIN_COMMAND"  # the command as typed, which also reaches a cluster's jobs this way
 
@@ -67,14 +68,13 @@ class Plan(BaseModel):
 def make_plan(resolved: Resolved) -> Plan:
     settings = resolved.settings
     source = sources.find(settings.data, persist=not settings.dry_run)
-    identity, reference = ids.identity_of(settings), ids.identity_of(resolved.reference)
-    changed = ids.differing_keys(identity, reference)
+    identity, reference = full_identity(settings), ids.identity_of(resolved.reference)
+    changed = [key for key in ids.differing_keys(identity, reference) if key not in ("model.source", "init_from")]
     departing = [key for key in changed if key not in ids.NEUTRAL]
     departures = ids.differences(identity, reference, departing, "recipe:")
     details = settings.model.options | ({} if resolved.own_recipe else {"recipe": resolved.recipe.name})
     details |= {key: ids.value_of(identity, key) for key in changed}
 
-    identity = full_identity(settings)
     if source.fingerprint:
         identity["data.content"] = source.fingerprint
     if source.departure:
@@ -102,7 +102,10 @@ def plan_resume(folder: RunFolder, changes: Flat) -> Plan:
     saved = record.settings.flat()
     for key in ("run.dir", "resume", "dry_run", "allow_code", "jobs"):
         saved.pop(key, None)
-    saved["run.root"] = str(folder.path.absolute().parent.parent)
+    here = folder.path.absolute()  # an extension goes beside its origin, wherever that has been moved
+    saved["run.root"] = str(here.parent.parent if here.name == f"seed{record.settings.seed}" else here.parent)
+    if not Path(saved.get("data.root", ".")).exists():  # the run has come from another machine
+        saved["data.root"] = default_root(record.settings.data.name)
     settings = parse(Settings, nest(saved | changes))
     wanted = settings.flat()
     for key, value in changes.items():
@@ -135,7 +138,7 @@ def _plan_extension(folder: RunFolder, record: Record, settings: Settings, sourc
             "A cosine schedule cannot be extended, as its rate depends on train.epochs at every step. "
             f"Start a new one from these weights with init_from={shlex.quote(str(folder))}."
         )
-    if not any((folder / name).exists() for name in (LATEST, PREVIOUS)):
+    if not folder.checkpoints:
         raise UserError(f"{folder} has no {LATEST}, so it cannot be extended. init_from starts from its weights.")
     identity = record.identity | {"train.epochs": epochs, "extended_from": before}
     departures = [*record.departures, f"extended from {before} to {epochs} epochs"]
@@ -165,7 +168,17 @@ def _checked(
         )
     plan.shards(0, settings.devices)
     check_folder(plan)
+    if plan.folder.finished and not (source.fingerprint or source.fetch):
+        # A standard data set is known by its name, so an altered copy would be told the original's result.
+        record = plan.folder.record()
+        if record.settings.data.root != settings.data.root and record.digests != _digests(settings.data):
+            raise changed_data(plan.folder, source.place)
     return plan
+
+
+@cache
+def _digests(data: DataSettings) -> tuple[str, str]:
+    return sources.find(data, persist=False).read().select(data).digests
 
 
 def check_folder(plan: Plan) -> None:
@@ -214,7 +227,6 @@ def weights_digest(origin: str) -> str:
     folder = RunFolder.existing(origin)
     if folder.finished:
         return str(folder.result()["weights_digest"])
-    for name in (LATEST, PREVIOUS):
-        if (folder / name).exists():
-            return file_digest(folder / name)
-    raise UserError(f"init_from: {folder} has no weights yet.")
+    if not folder.checkpoints:
+        raise UserError(f"init_from: {folder} has no weights yet.")
+    return file_digest(folder.checkpoints[0])

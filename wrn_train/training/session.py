@@ -17,7 +17,7 @@ from wrn_train.errors import Diverged, OtherRankFailed, UserError, explain, firs
 from wrn_train.models.cost import Cost, measure
 from wrn_train.models.create import build
 from wrn_train.runs.checkpoint import Checkpoint, Tensors, read_checkpoint, read_tensors, write_tensors
-from wrn_train.runs.folder import PREPROCESSING, PREVIOUS, WEIGHTS, Record, Row, RunFolder, Session, State
+from wrn_train.runs.folder import PREPROCESSING, PREVIOUS, TRAINED_ON, WEIGHTS, Record, Row, RunFolder, Session, State
 from wrn_train.signals import Interrupted, stop
 from wrn_train.training import hardware, overview, setup, speed
 from wrn_train.training.engine import Engine
@@ -57,13 +57,15 @@ class _Session:
         where = f"{ranks.count} x " * (ranks.count > 1) + f"{hardware.describe(device)}, {precision}"
         overview.opening(plan, cost.parameters, cost.macs, where)
 
+        starts_afresh = ranks.lead(lambda: not (self.folder.checkpoints or plan.extends))
+        weights = setup.read_starting_weights(plan, network) if settings.init_from and starts_afresh else None
         dataset = setup.read_data(plan)
         ranks.require_same(dataset.train.digest, "training images")
         if ranks.lead(self._claim_folder):
             return
         checkpoint = ranks.lead(lambda: self._read_checkpoint(dataset))
-        if settings.init_from and not checkpoint:
-            setup.load_starting_weights(plan, network, dataset)
+        if weights:
+            setup.load_starting_weights(plan, network, weights, dataset)
         features = speed.choose(plan, network, cost, device, ranks.count, before if checkpoint else None)
         self.record = ranks.lead(lambda: self._open_record(dataset, cost))
 
@@ -76,7 +78,7 @@ class _Session:
             engine.start()
             feed = self.held.enter_context(closing(setup.make_feed(plan, dataset, device, features.on["resident"])))
             loop = Loop(plan, engine, feed, checkpoint, self._conclude)
-            del checkpoint, network
+            del checkpoint, network, weights
             ranks.lead(lambda: self._add_session(engine, loop))
             rows = loop.run()
             ranks.lead(lambda: self._write_result(rows))
@@ -109,10 +111,10 @@ class _Session:
         if checkpoint is None and self.plan.extends:
             origin = RunFolder.existing(self.plan.extends)
             checkpoint = read_checkpoint(origin)
-        if checkpoint:
-            record = origin.record()
-            if (record.train_digest, record.test_digest) != (dataset.train.digest, dataset.test.digest):
-                raise changed_data(origin, self.plan.data_place)
+            if checkpoint is None:
+                raise UserError(f"{origin} has lost the checkpoint from which this run was to be extended.")
+        if checkpoint and origin.record().digests != dataset.digests:
+            raise changed_data(origin, self.plan.data_place)
         return checkpoint
 
     def _open_record(self, dataset: Dataset, cost: Cost) -> Record:
@@ -135,6 +137,8 @@ class _Session:
         folder.save_record(record)  # first, as it is what marks the folder as a run's
         files.write(folder / "config.yaml", yaml.safe_dump(self.settings.model_dump(mode="json"), sort_keys=False))
         folder.write_json("classes.json", {"classes": list(dataset.classes), "titles": dataset.titles})
+        if self.settings.data.name == "folder":
+            files.write(folder / TRAINED_ON, dataset.train.keys.tobytes())
         if self.settings.model.factory:
             folder.keep_own_code(self.settings.model.factory)
         self.run_log.open(folder / "train.log")
@@ -240,6 +244,8 @@ def _explained(plan: Plan) -> Iterator[None]:
                 f"An image-loading worker died ({first_line(error).strip()}). The usual cause is too little memory "
                 "or /dev/shm: lower data.workers. The same command resumes from the last checkpoint."
             ) from error
+        if "NCCL" in text:
+            raise UserError(f"NCCL failed: {' '.join(text.split())[:600]} NCCL_DEBUG=WARN shows more.") from error
         if isinstance(error, torch.distributed.DistError) or "gloo" in text:
             raise OtherRankFailed from error
         raise

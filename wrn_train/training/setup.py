@@ -1,5 +1,6 @@
 """The network, the data and the engine of a run, put together."""
 
+import copy
 import logging
 from pathlib import Path
 
@@ -17,10 +18,11 @@ from wrn_train.data.shards import Shards, batch_sizes
 from wrn_train.data.splits import Dataset
 from wrn_train.data.workers import Workers
 from wrn_train.errors import UserError
+from wrn_train.models import custom
 from wrn_train.models.cost import Cost
 from wrn_train.models.create import build, head_names
 from wrn_train.models.weights import read_weight_file, start_from
-from wrn_train.runs.checkpoint import read_weights
+from wrn_train.runs.checkpoint import Tensors, read_weights
 from wrn_train.runs.folder import RunFolder
 from wrn_train.training.engine import Engine
 from wrn_train.training.evaluation import evaluation_batch_size
@@ -37,6 +39,8 @@ def new_network(plan: Plan) -> nn.Module:
     if settings.model.factory and source_digest(settings.model.factory) != plan.identity["model.source"]:
         raise UserError(f"The code of {settings.model.factory} has changed since this run was planned or started.")
     torch.manual_seed(settings.seed)
+    if settings.model.factory:
+        custom.seed_other_generators(settings.seed)
     return build(settings.model, plan.sizes.classes, settings.init)
 
 
@@ -57,15 +61,19 @@ def read_data(plan: Plan) -> Dataset:
     return all_as_pixels(dataset, data.image_size, data.workers) if plan.settings.model.layout == "cifar" else dataset
 
 
-def load_starting_weights(plan: Plan, network: nn.Module, dataset: Dataset) -> None:
+def read_starting_weights(plan: Plan, network: nn.Module) -> Tensors:
+    """The weights of init_from, if they fit the network, which is left as it is."""
     origin = str(plan.settings.init_from)
     if weights_digest(origin) != plan.identity["init_from"]:
         raise UserError(f"init_from={origin} has changed since this run was planned.")
-    if Path(origin).is_file():
-        weights, other_classes = read_weight_file(Path(origin)), False
-    else:
-        folder = RunFolder.existing(origin)
-        weights, other_classes = read_weights(folder), folder.classes()[0] != list(dataset.classes)
+    weights = read_weight_file(Path(origin)) if Path(origin).is_file() else read_weights(RunFolder.existing(origin))
+    start_from(copy.deepcopy(network), weights, origin, head_names(plan.settings.model, network, plan.sizes.classes))
+    return weights
+
+
+def load_starting_weights(plan: Plan, network: nn.Module, weights: Tensors, dataset: Dataset) -> None:
+    origin = str(plan.settings.init_from)
+    other_classes = Path(origin).is_dir() and RunFolder.existing(origin).classes()[0] != list(dataset.classes)
     head = head_names(plan.settings.model, network, plan.sizes.classes)
     new_head = start_from(network, weights, origin, head, other_classes)
     log.info(f"Starting from {origin}, with {'a new head, as the classes differ' if new_head else 'its head'}.")
@@ -92,8 +100,6 @@ def make_engine(
     settings, shards = plan.settings, plan.shards(ranks.rank, ranks.count)
     augment = Augment(settings.augment, normalize, settings.data.image_size)
     step = Step(settings, network, augment, shards, device, precision, speed.on["padding"], speed.on["channels_last"])
-    # Without gradients, four times a training batch still needs less memory than it does.
-    most = 4 * max(shards.all_parts(settings.train.batch_size))
-    size = min(evaluation_batch_size(settings.data.image_size, device), most)
+    size = evaluation_batch_size(settings, device)
     test_sizes = {*batch_sizes(plan.sizes.test, size, False), *batch_sizes(plan.sizes.val, size, False)}
     return Engine(step, speed, ranks, set(plan.batch_sizes), test_sizes)
