@@ -159,7 +159,9 @@ def test_a_comma_in_a_path_under_multirun(cli):
     assert "a,b/wrn10" in cli("wrn-train", "-m", *TINY, 'run.root="a,b"', "dry_run=true").ok().out
 
 
-@pytest.mark.parametrize("saved", [lambda t: "\ufeff" + t, lambda t: t.replace("\n", "\r\n"), lambda t: f"\n\n{t}\n\n"])
+@pytest.mark.parametrize(
+    "saved", [lambda t: "\ufeff" + t, lambda t: t.replace("\n", "\r\n"), lambda t: f"\n# Mine\n---\n{t}\n\n"]
+)
 def test_a_users_yaml_as_editors_save_it(resolved, saved):
     text = "# @package _global_\ndefaults:\n  - override /model: wrn16_4\noptim:\n  lr: 5e-2\n"
     Path("conf/experiment").mkdir(parents=True)

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -33,10 +34,16 @@ from wrn_train.training.plan import COMMAND_VARIABLE, Plan, make_plan, plan_resu
 CONFIG_MODULE = "wrn_train.configs"
 DOOR = str(Path(__file__).parent / "door")
 
-# Behind a byte-order mark, Hydra would miss the "# @package" line of a user's file. This is done on import
-# because a cluster's job composes its config before any function here is called.
 _read_header = ConfigSource._get_header_dict
-ConfigSource._get_header_dict = staticmethod(lambda text: _read_header(text.lstrip("\ufeff")))  # type: ignore[method-assign, assignment]
+
+
+def _find_header(config_text: str) -> dict[str, str | None]:
+    """Hydra would miss a "# @package" line behind a byte-order mark, a comment or a "---"."""
+    return _read_header("\n".join(re.findall(r"^\ufeff?\s*(#\s*@package .*)", config_text, re.MULTILINE)))
+
+
+# On import, because a cluster's job composes its config before any function here is called.
+ConfigSource._get_header_dict = staticmethod(_find_header)  # type: ignore[method-assign]
 
 
 @contextmanager

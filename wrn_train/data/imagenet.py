@@ -1,8 +1,8 @@
 """ImageNet as class folders, in Kaggle's layout, or with the official flat val folder and its devkit."""
 
-import csv
 import io
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -95,20 +95,14 @@ def _val_wnids(root: Path, folder: Path) -> dict[str, str]:
 
 
 def _read_solution(path: Path) -> dict[str, str]:
-    try:
-        lines = list(csv.reader(path.read_text(encoding="utf-8-sig").splitlines(), skipinitialspace=True))
-    except (UnicodeError, csv.Error) as error:
-        raise UserError(f"{path} is not a CSV file in UTF-8 ({first_line(error)}).") from None
+    """Both kinds of ID are unmistakable, so whatever a spreadsheet did to the columns does not matter."""
     wnids: dict[str, str] = {}
-    for number, cells in enumerate(lines, start=1):
-        image, boxes = [*map(str.strip, cells), "", ""][:2]
-        if not image and not boxes:
-            continue
-        if not boxes:
-            raise UserError(f"{path}, line {number}: expected ImageId,PredictionString, separated by a comma.")
-        wnid = boxes.split()[0]
-        if image.lower() != "imageid" and wnids.setdefault(image, wnid) != wnid:
-            raise UserError(f"{path}, line {number}: {image} already has the label {wnids[image]}.")
+    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
+        image, wnid = re.search(rb"ILSVRC2012_val_\d+", line), re.search(rb"\bn\d+\b", line)
+        if image and wnid and wnids.setdefault(image[0].decode(), wnid[0].decode()) != wnid[0].decode():
+            raise UserError(f"{path}, line {number}: {image[0].decode()} already has another label.")
+    if not wnids:
+        raise UserError(f"{path} has no line like ILSVRC2012_val_00000001,n01751748. It should be CSV in UTF-8.")
     return wnids
 
 

@@ -57,6 +57,8 @@ def find_folder(settings: Settings, identity: Flat, details: Flat) -> Path:
     if settings.run.dir:
         return Path(settings.run.dir)
     words = [f"{key.rpartition('.')[2]}={show(value)}" for key, value in details.items()]
+    while len(words) > 1 and len("-".join(words)) > MAX_NAME_DETAIL:
+        words.pop()
     detail = "-".join(words)[:MAX_NAME_DETAIL]
     name = "-".join(filter(None, [settings.model.name[:MAX_NAME_DETAIL], settings.data.name, detail]))
     name = re.sub(r"[^A-Za-z0-9.=_-]+", "_", re.sub(r"[][(){}]", "", name)).rstrip("-_=")
