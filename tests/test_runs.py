@@ -84,7 +84,7 @@ def test_what_a_run_leaves(finished_run):
         *events.Tags()["scalars"]
     }
     assert events.Scalars("result/test_error")[0].value == pytest.approx(result["test_error"])
-    assert events.Tags()["images"] == ["augmented_samples"]
+    assert events.Tags()["images"] == ["train_samples"]
     assert events.PluginTagToContent("hparams")
 
 

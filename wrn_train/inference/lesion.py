@@ -29,5 +29,7 @@ def lesion(trained: Trained, data_root: str | None = None) -> Lesions:
             x = unit(x, gate)
         wrong[-1] += (network.fc(network.head(x)).argmax(1) != labels).sum()
     *errors, intact = (100 * count / len(split) for count in wrong.tolist())
-    title = f"{trained.settings.model.title}, seed {trained.settings.seed}"
+    title = f"{trained.settings.model.title}, seed {trained.settings.seed}" + " (unfinished)" * (
+        not trained.folder.finished
+    )
     return Lesions(str(trained.folder), title, intact, errors, [unit.stride > 1 for unit in network.units])

@@ -27,6 +27,7 @@ class _Record(BaseModel):
     state: str
     settings: _Settings
     identity: Flat
+    recipe: str
     departures: list[str]
     data_departure: str | None
     parameters: int
@@ -73,6 +74,10 @@ class Group:
     @property
     def identity(self) -> Flat:
         return self.record.identity
+
+    @property
+    def recipe(self) -> str:
+        return self.record.recipe.partition(" for ")[0]
 
     @cached_property
     def network(self) -> str:

@@ -35,10 +35,7 @@ def _figures(sheet: Sheet) -> Iterator[tuple[str, Figure]]:
             subject += f" (the {plots.MAX_SERIES} lowest test errors of {len(points):,})"
             points = sorted(points, key=lambda point: point.error)[: plots.MAX_SERIES]
         hollow = " Hollow marks are not reproductions." * any(point.departs for point in points)
-        yield (
-            f"{subject}: training. Lines are means over seeds; bands reach from least to most.",
-            plots.curves(points),
-        )
+        yield (f"{subject}: training. Lines are means over seeds; bands show their range.", plots.curves(points))
         yield f"{subject}: error against size, ± one standard deviation.{hollow}", plots.error_by_size(points)
         if any(point.paper is not None for point in points):
             yield f"{subject}: ours against the paper.{hollow}", plots.against_paper(points)

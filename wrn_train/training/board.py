@@ -42,7 +42,8 @@ class Board:
 
     def add_samples(self, inputs: Tensor) -> None:
         grid = make_grid(inputs.to("cpu", torch.float32), normalize=True)
-        self._add(summary.image("augmented_samples", grid, dataformats="CHW"), 0)
+        # TensorBoard sorts by tag, and a picture per run should not push the curves off the first screen.
+        self._add(summary.image("train_samples", grid, dataformats="CHW"), 0)
 
     def _add(self, content: Summary, epoch: int, when: float | None = None) -> None:
         self._write(Event(wall_time=when or time.time(), step=epoch, summary=content))
