@@ -85,7 +85,8 @@ def test_jobs_spread_over_the_visible_gpus(tiny, monkeypatch, words, expected):
 def test_submitit_saves_requeues_and_resumes(cli):
     with started([*TRAIN, "-m", *LONG, "hydra/launcher=submitit_local"]) as sweep:
         wait_for(lambda: list(Path("runs").glob("*/*/checkpoint.pt")))
-        task, job = sweep.children(recursive=True)[-2:]
+        (job,) = (child for child in sweep.children(recursive=True) if "wrn_train.cli.job" in child.cmdline())
+        task = job.parent()
         for process in (task, job):  # as Slurm does before it pre-empts
             process.terminate()
         task.send_signal(signal.SIGUSR2)

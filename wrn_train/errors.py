@@ -26,6 +26,14 @@ class OtherRankFailed(UserError):
         super().__init__("Another rank failed or was killed. Repeat the command to resume from the last checkpoint.")
 
 
+class WorkerDied(UserError):
+    def __init__(self, cause: BaseException) -> None:
+        super().__init__(
+            f"An image-loading worker died ({first_line(cause).strip()}). The usual cause is too little memory "
+            "or /dev/shm: lower data.workers. Training resumes from its last checkpoint."
+        )
+
+
 class CaptureFailed(Exception):
     """CUDA graph capture broke down, which leaves the process unfit to continue."""
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import MemoryHandler
@@ -45,6 +46,7 @@ def _attached(handler: logging.Handler) -> Iterator[None]:
 def to_console(stream: TextIO) -> Iterator[None]:
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     log.propagate = False
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which from Python 3.14 starts a helper process
     logging.raiseExceptions = False  # a full disk is reported once, by whatever needed the space
     with _attached(_Console(stream)):
         yield

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 from wrn_train.data.cores import default_workers
 from wrn_train.data.images import centre_crop, picture, random_crop
 from wrn_train.data.splits import Split
-from wrn_train.errors import UnreadableImage
+from wrn_train.errors import UnreadableImage, WorkerDied
 from wrn_train.signals import STOP_SIGNALS
 
 
@@ -106,8 +106,11 @@ class Workers:
         self._queue.requests = requests
         with warnings.catch_warnings(action="ignore"):
             batches = iter(self._loader)
-        for batch in batches:
-            yield batch["images"], batch["problems"]
+        try:
+            for batch in batches:
+                yield batch["images"], batch["problems"]
+        except (EOFError, ConnectionError, FileNotFoundError) as error:  # while it was handing over a batch
+            raise WorkerDied(error) from error
 
     def read(self, requests: Iterable[Request]) -> Iterator[Tensor]:
         for images, problems in self.attempt(requests):

@@ -13,7 +13,7 @@ from wrn_train import files, logs
 from wrn_train.data import normalize
 from wrn_train.data.normalize import Normalize
 from wrn_train.data.splits import Dataset
-from wrn_train.errors import Diverged, OtherRankFailed, UserError, explain, first_line
+from wrn_train.errors import Diverged, OtherRankFailed, UserError, WorkerDied, explain
 from wrn_train.models.cost import Cost, measure
 from wrn_train.models.create import build
 from wrn_train.runs.checkpoint import Checkpoint, Tensors, read_checkpoint, read_tensors, write_tensors
@@ -240,10 +240,7 @@ def _explained(plan: Plan) -> Iterator[None]:
                 "batch size and halves what the device holds at once; BN then sees smaller batches."
             ) from error
         if "DataLoader worker" in text:
-            raise UserError(
-                f"An image-loading worker died ({first_line(error).strip()}). The usual cause is too little memory "
-                "or /dev/shm: lower data.workers. The same command resumes from the last checkpoint."
-            ) from error
+            raise WorkerDied(error) from error
         if "NCCL" in text:
             raise UserError(f"NCCL failed: {' '.join(text.split())[:600]} NCCL_DEBUG=WARN shows more.") from error
         if isinstance(error, torch.distributed.DistError) or "gloo" in text:
