@@ -122,8 +122,7 @@ class Benchmark:
     def training(self, name: str) -> None:
         large = name == "wrn50_2"
         images = self.options.images or ((12_800 if large else 50_000) if self.cuda else TRAINING[name])
-        words = ["model=wrn", "model.depth=10", "model.width=1"] if name == "wrn10_1" else [f"model={name}"]
-        words.append(f"train.epochs={self.options.epochs}")
+        words = [f"model={name}", f"train.epochs={self.options.epochs}"]
         if not self.cuda and name in CPU_BATCH_SIZES:
             words.append(f"train.batch_size={CPU_BATCH_SIZES[name]}")
         tested = max(8, images // (25 if large else 5))  # as in the whole data set

@@ -131,6 +131,15 @@ def imagenet() -> None:
     words += ["data.image_size=64", "data.train_size=1000", "data.test_size=1000"]
     measure("1.28 million files, first start and 4 steps", "wrn-train", *words)
     measure("1.28 million files, another seed", "wrn-train", *words, "seed=1")
+    measure("1.28 million files, 30 such epochs", "wrn-train", *words, "train.epochs=30")
+    measure(
+        "1.28 million files, 30 such epochs, 8 workers",
+        "wrn-train",
+        *words,
+        "train.epochs=30",
+        "data.workers=8",
+        "seed=1",
+    )
 
 
 def full_svhn() -> None:

@@ -15,6 +15,7 @@ import psutil
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from wrn_train.config import presets
 from wrn_train.config.base import flatten, nest
@@ -26,6 +27,7 @@ SMALL_NETWORK = ["model=wrn", "model.depth=10", "model.width=0.5"]
 SHORT = ["train.epochs=2", "train.batch_size=16", "device=cpu"]
 SMALL_DATA = ["data=synthetic", "data.image_size=8", "data.train_size=70", "data.test_size=30"]
 TINY = [*SMALL_NETWORK, *SMALL_DATA, *SHORT]
+TINY_PYRAMID = ["model=pyramidnet", "model.depth=8", "model.alpha=5", *SMALL_DATA, *SHORT]
 TRAIN = [sys.executable, "-m", "wrn_train"]
 
 
@@ -63,6 +65,16 @@ def only_run(root="runs"):
 
 def read_json(run, name="result.json"):
     return json.loads((Path(run) / name).read_text())
+
+
+def board(run):
+    return EventAccumulator(str(run), purge_orphaned_data=False).Reload()
+
+
+def edit_json(path, change):
+    content = json.loads(Path(path).read_text())
+    change(content)
+    Path(path).write_text(json.dumps(content))
 
 
 def metrics(run, timings=False):

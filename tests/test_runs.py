@@ -1,8 +1,6 @@
-import errno
 import json
 import os
 import pty
-import resource
 import shutil
 import signal
 import subprocess
@@ -11,49 +9,33 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import (
-    SHORT,
-    SMALL_DATA,
     TINY,
+    TINY_PYRAMID,
     TRAIN,
-    Outcome,
     assert_same_run,
+    board,
     contents,
+    edit_json,
     metrics,
     only_run,
     read_json,
-    settings_for,
     signal_at,
     weights,
 )
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from wrn_train import create_model
-from wrn_train.models.cost import cost_of
 from wrn_train.runs.checkpoint import CheckpointWriter
 from wrn_train.runs.folder import RunFolder
-from wrn_train.training import compilation
-from wrn_train.training.engine import Engine
 
-PYRAMID = ["model=pyramidnet", "model.depth=8", "model.alpha=5", *SMALL_DATA, *SHORT]
 KINDS = {
     "dropout": [*TINY, "model.dropout=0.3", "data.val_size=20"],
     "zca in fp16": [*TINY, "data.preprocessing=zca", "precision=fp16"],
-    "stochastic depth, streamed": [*PYRAMID, "model.stochastic_depth=0.5", "speed.resident=false"],
+    "stochastic depth, streamed": [*TINY_PYRAMID, "model.stochastic_depth=0.5", "speed.resident=false"],
     "modern, padded": [
-        *PYRAMID,
+        *TINY_PYRAMID,
         *["recipe=modern", "model.shakedrop=0.5", "augment.mixup=1", "augment.cutmix=1", "speed.padding=true"],
     ],
 }
-
-
-def board(run):
-    return EventAccumulator(str(run), purge_orphaned_data=False).Reload()
-
-
-def edit_json(path, change):
-    content = json.loads(Path(path).read_text())
-    change(content)
-    Path(path).write_text(json.dumps(content))
 
 
 def test_the_demo_learns_and_says_that_it_is_synthetic(cli):
@@ -117,175 +99,13 @@ def test_resume_is_exact(cli, kind):
     assert [event.step for event in board("parts").Scalars("test/error")] == [1, 2]
 
 
-@pytest.mark.fault
-def test_a_crash_before_any_one_rename_loses_nothing(tiny, monkeypatch):
-    words = ["data.train_size=16", "run.checkpoint_seconds=0"]
-    rename, renames, fatal = Path.replace, [], [0]
-
-    def dying(self, target):
-        renames.append(target)
-        if 0 < fatal[0] <= len(renames):
-            raise OSError(errno.EIO, "the machine is gone")
-        return rename(self, target)
-
-    tiny(*words, "run.dir=whole").ok()
-    monkeypatch.setattr(Path, "replace", dying)
-    tiny(*words, "run.dir=counted").ok()
-    assert len(renames) > 15
-    for number in range(1, len(renames) + 1):
-        renames.clear()
-        fatal[0] = number
-        tiny(*words, f"run.dir=crash{number}").refused("the machine is gone")
-        fatal[0] = 0
-        tiny(*words, f"run.dir=crash{number}").ok()
-        assert_same_run("whole", f"crash{number}")
-        assert [event.step for event in board(f"crash{number}").Scalars("test/error")] == [1, 2]
-
-
 def test_a_run_resumes_with_padding_switched(cli):
-    cli("wrn-train", *PYRAMID, "run.dir=plain", "speed.padding=false").ok()
+    cli("wrn-train", *TINY_PYRAMID, "run.dir=plain", "speed.padding=false").ok()
     with signal_at(3):
-        cli("wrn-train", *PYRAMID, "run.dir=mixed", "speed.padding=true")
+        cli("wrn-train", *TINY_PYRAMID, "run.dir=mixed", "speed.padding=true")
     assert "speed.padding true -> false" in cli("wrn-train", "resume=mixed", "speed.padding=false").ok().err
     torch.testing.assert_close(weights("mixed"), weights("plain"), rtol=1e-3, atol=1e-4)
     assert "speed.padding" in read_json("mixed")["changes"][0]
-
-
-@pytest.fixture
-def stopped(tiny):
-    """An unfinished run with two checkpoints, beside its uninterrupted twin."""
-    tiny("run.dir=whole").ok()
-    with signal_at(6):
-        tiny("run.dir=run", "run.checkpoint_seconds=0")
-    return Path("run")
-
-
-def flip_a_bit(path):
-    content = bytearray(path.read_bytes())
-    largest = max(torch.load(path)["model"].values(), key=torch.numel)
-    content[content.index(largest.numpy().tobytes())] ^= 1
-    path.write_bytes(content)
-
-
-@pytest.mark.parametrize("damage", [flip_a_bit, lambda path: os.truncate(path, 1000)])
-@pytest.mark.fault
-def test_a_damaged_checkpoint_gives_way_to_the_previous_one(tiny, stopped, damage):
-    damage(stopped / "checkpoint.pt")
-    assert "using the previous checkpoint" in tiny("run.dir=run").ok().err
-    assert "is damaged" in (stopped / "train.log").read_text()
-    assert_same_run("whole", stopped)
-
-
-@pytest.mark.fault
-def test_two_damaged_checkpoints_stop_the_run(tiny, stopped):
-    for path in stopped.glob("checkpoint*"):
-        os.truncate(path, 1000)
-    before = contents(stopped)
-    tiny("run.dir=run").refused("damaged", "delete")
-    assert contents(stopped) == before
-
-
-def test_a_checkpoint_cannot_run_code(tiny, stopped):
-    class Payload:
-        def __reduce__(self):
-            return os.mkdir, ("ran",)
-
-    torch.save({"format": 1, "model": Payload()}, stopped / "checkpoint.pt")
-    tiny("run.dir=run").ok()
-    assert not Path("ran").exists()
-
-
-@pytest.mark.fault
-def test_a_full_disk(tiny, stopped):
-    before = (stopped / "checkpoint.pt").read_bytes()
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
-    try:
-        outcome = tiny("run.dir=run", "run.checkpoint_seconds=0")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    outcome.refused("disk is full", "checkpoint.pt")
-    assert (stopped / "checkpoint.pt").read_bytes() == before
-    tiny("run.dir=run").ok()
-    assert_same_run("whole", stopped)
-
-
-@pytest.mark.fault
-def test_a_read_only_folder_can_be_read_and_not_resumed(stopped):
-    # Permissions bind root only once it has given up the right to override them.
-    bound = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if os.geteuid() == 0 else []
-    for path in (*stopped.iterdir(), stopped):
-        path.chmod(0o555)
-    before = contents(stopped)
-    done = subprocess.run([*bound, *TRAIN, "resume=run"], capture_output=True, text=True)
-    Outcome(done.returncode, done.stdout, done.stderr).refused("Permission denied", "writable")
-    subprocess.run([*bound, TRAIN[0], "-c", "import wrn_train; wrn_train.load('run')"], check=True)
-    assert contents(stopped) == before
-    stopped.chmod(0o755)
-
-
-@pytest.mark.fault
-def test_the_same_command_twice(tiny, stopped):
-    before = contents(stopped)
-    with RunFolder(stopped).locked():
-        tiny("run.dir=run").refused("in use by another process")
-    assert contents(stopped) == before
-
-
-@pytest.mark.parametrize(("change", "named"), [("optim.lr=0.2", "optim.lr=0.2 (it has 0.1)"), ("seed=1", "seed=1")])
-@pytest.mark.fault
-def test_other_settings_under_an_existing_folder(tiny, stopped, change, named):
-    before = contents(stopped)
-    tiny("run.dir=run", change).refused(named, "resume=")
-    assert contents(stopped) == before
-
-
-def test_a_folder_of_other_files_is_not_overwritten(tiny):
-    Path("metrics.csv").write_text("mine")
-    tiny("run.dir=.").refused("metrics.csv")
-    assert Path("metrics.csv").read_text() == "mine"
-
-
-@pytest.mark.fault
-def test_a_newer_format_is_refused_by_every_command(cli, tiny, stopped):
-    edit_json(stopped / "run.json", lambda record: record.update(format=2))
-    for outcome in (tiny("run.dir=run"), cli("wrn-train", "resume=run"), cli("wrn-eval", "run")):
-        outcome.refused("format 2", "Upgrade")
-    assert "Upgrade" in cli("wrn-report", ".").ok().err
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
-def test_a_gpu_run_does_not_slip_onto_a_cpu(cli, stopped):
-    edit_json(stopped / "run.json", lambda record: record["sessions"][0].update(device="cuda", precision="bf16"))
-    cli("wrn-train", "resume=run", "device=auto").refused("GPU", "device=cpu")
-    assert "precision bf16 -> fp32" in cli("wrn-train", "resume=run", "device=cpu").ok().err
-
-
-@pytest.mark.parametrize(("tensor", "named"), [("fc.weight", "training loss"), ("head.bn.running_var", "BN statistic")])
-def test_divergence_keeps_the_last_good_checkpoint(tiny, cli, stopped, monkeypatch, tensor, named):
-    before, train = (stopped / "checkpoint.pt").read_bytes(), Engine.train
-
-    def poisoned(self, batch):
-        self.step.network.state_dict()[tensor].fill_(torch.inf)
-        train(self, batch)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Engine, "train", poisoned)
-        tiny("run.dir=run", "run.checkpoint_seconds=0").refused("diverged in epoch 2", named)
-    assert read_json(stopped, "run.json")["state"] == "diverged"
-    assert (stopped / "checkpoint.pt").read_bytes() == before
-    tiny("run.dir=run").refused("diverged before")
-    cli("wrn-train", "resume=run").ok()
-    assert_same_run("whole", stopped)
-
-
-def test_out_of_memory_names_micro_batches(tiny, monkeypatch):
-    def too_large(self, batch):
-        raise torch.OutOfMemoryError("CUDA out of memory")
-
-    monkeypatch.setattr(Engine, "train", too_large)
-    tiny().refused("train.micro_batches=2")
-    assert read_json(only_run(), "run.json")["state"] == "failed"
 
 
 @pytest.mark.parametrize(("cost", "interval"), [(0.001, 3), (1.5, 100), (60, 540)])
@@ -345,32 +165,3 @@ def test_a_terminal_gets_a_bar():
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130
     assert all(word in shown.rpartition(b"%|")[2] for word in (b"loss", b"error", b"left"))
-
-
-def test_inductor_trains_as_eager_does_and_fills_the_cache(cli):
-    words = [*PYRAMID, "data.train_size=32", "data.image_size=10"]  # the last unit pools a map of 5 x 5
-    cli("wrn-train", *words, "run.dir=eager").ok()
-    cli("wrn-train", *words, "run.dir=compiled", "speed.compile=true").ok()
-    assert [read_json(run)["speed"]["compile"] for run in ("eager", "compiled")] == [False, True]
-    torch.testing.assert_close(weights("compiled"), weights("eager"), rtol=1e-3, atol=1e-4)
-    assert list(Path(os.environ["WRN_TRAIN_CACHE"], "inductor").rglob("*.so"))
-
-
-def test_without_a_compiler_auto_still_trains():
-    eager_when_needed = (
-        "import sys; from wrn_train.training import compilation; compilation.repays = lambda *_: True;"
-        "from wrn_train.cli.train import main; sys.exit(main())"
-    )
-    environment = os.environ | {"CXX": "/no/compiler", "TORCHINDUCTOR_CACHE_DIR": str(Path("cold").absolute())}
-    command = [TRAIN[0], "-c", eager_when_needed, *TINY, "run.dir=run"]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    assert done.stderr.count("\n") == done.stderr.count("Going on without speed.compile") == 1
-    assert read_json("run")["speed"]["compile"] is False
-
-
-@pytest.mark.parametrize("model", ["wrn28_10", "wrn40_2", "pyramidnet110_a48", "pyramidnet272_a200"])
-def test_auto_compiles_a_whole_recipe_and_not_a_trial(model):
-    settings = settings_for(model)
-    cost, cuda = cost_of(settings.model, 32, 10), torch.device("cuda")
-    choices = [compilation.repays(settings.model, cost, 50_000 * n, cuda, 1, True) for n in (2, settings.train.epochs)]
-    assert choices == [False, True]

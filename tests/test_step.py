@@ -119,7 +119,7 @@ def test_a_failed_capture_is_never_trained_on():
 
 PADDED = [PYRAMID | {"model__unit": u, "model__shortcut": s} for u, s in itertools.product("abcd", "abcd")]
 PADDED += [PYRAMID | {"model__unit": unit, "model__block": "bottleneck", "model__depth": 20} for unit in "abcd"]
-PADDED += [VARIANTS["stochastic depth"], EVERYTHING]
+PADDED += [VARIANTS["stochastic depth"], EVERYTHING, PYRAMID | {"model__alpha": 170}]
 
 
 @pytest.mark.parametrize("options", PADDED)

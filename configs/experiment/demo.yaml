@@ -1,8 +1,7 @@
 # @package _global_
 # A small WRN on generated images: no download and no GPU.
 defaults:
-  - override /model: wrn
+  - override /model: wrn10_1
   - override /data: synthetic
 
-model: {depth: 10, width: 1}
 train: {epochs: 8, batch_size: 64}

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from wrn_train.config.network import ModelSettings
 from wrn_train.models.network import Network
 
-MULTIPLE = 8
+WIDE_SPAN = 128
 
 
 class AtPaperWidth(nn.Module):
@@ -36,8 +36,13 @@ def real_part(tensor: Tensor, shape: torch.Size) -> Tensor:
 
 
 def padded_widths(model: ModelSettings) -> list[tuple[int, int]]:
-    # A bottleneck keeps its ratio of four, which leaves far fewer distinct shapes to tune and compile.
-    return [(up := math.ceil(inner / MULTIPLE) * MULTIPLE, up * out // inner) for inner, out in model.widths()]
+    """Each distinct shape has to be tuned and compiled, so there should be few of them.
+
+    Hence a network that widens a lot takes steps of 16 in place of 8, and a bottleneck keeps its ratio of four.
+    """
+    widths = model.widths()
+    multiple = 16 if widths[-1][0] - widths[0][0] > WIDE_SPAN else 8
+    return [(up := math.ceil(inner / multiple) * multiple, up * out // inner) for inner, out in widths]
 
 
 def padded_copy(network: Network) -> Network:
