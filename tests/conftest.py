@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def pytest_runtest_setup(item):
 def isolated(tmp_path_factory):
     """One thread everywhere, so that results compare bit for bit; a private cache; no way to the network."""
     torch.set_num_threads(1)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
     with pytest.MonkeyPatch.context() as patch, socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         for name in list(os.environ):

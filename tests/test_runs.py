@@ -99,6 +99,15 @@ def test_resume_is_exact(cli, kind):
     assert [event.step for event in board("parts").Scalars("test/error")] == [1, 2]
 
 
+def test_a_run_under_nohup_outlives_its_terminal(tiny):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with signal_at(2, number=signal.SIGHUP):
+            assert "Finished" in tiny().ok().out
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
 def test_a_run_resumes_with_padding_switched(cli):
     cli("wrn-train", *TINY_PYRAMID, "run.dir=plain", "speed.padding=false").ok()
     with signal_at(3):

@@ -1,6 +1,7 @@
 import hashlib
 import os
 import pickle
+import shutil
 import tarfile
 from dataclasses import replace
 from pathlib import Path
@@ -136,6 +137,8 @@ def test_a_mirror_in_another_order_continues_a_run_and_other_images_do_not(small
     cli("wrn-train", *words, "data.root=other", "run.dir=whole").refused("not those")
     cli("wrn-train", *words, "data.root=other", "run.dir=odd", "seed=1").ok()
     assert cli("wrn-report", ".").ok().out.count("one of 2 versions of the images") == 2
+    shutil.copytree("other", "one", dirs_exist_ok=True)
+    cli("wrn-train", *words, "data.root=one", "run.dir=whole").refused("not those")
 
 
 def test_subsets_are_balanced_disjoint_and_as_large_as_planned():

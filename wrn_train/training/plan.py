@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -168,17 +168,16 @@ def _checked(
         )
     plan.shards(0, settings.devices)
     check_folder(plan)
-    if plan.folder.finished and not (source.fingerprint or source.fetch):
-        # A standard data set is known by its name, so an altered copy would be told the original's result.
-        record = plan.folder.record()
-        if record.settings.data.root != settings.data.root and record.digests != _digests(settings.data):
-            raise changed_data(plan.folder, source.place)
+    # A standard data set is known by its name, so altered files would be told the original's result.
+    by_name = not (source.fingerprint or source.fetch)
+    if by_name and plan.folder.finished and plan.folder.record().digests != _digests(source, settings.data):
+        raise changed_data(plan.folder, source.place)
     return plan
 
 
-@cache
-def _digests(data: DataSettings) -> tuple[str, str]:
-    return sources.find(data, persist=False).read().select(data).digests
+@lru_cache(maxsize=8)  # a sweep asks once per finished job
+def _digests(source: Source, data: DataSettings) -> tuple[str, str]:
+    return source.read().select(data).digests
 
 
 def check_folder(plan: Plan) -> None:
