@@ -2,7 +2,7 @@
 
 common: a DataLoader with per-image transforms, AMP and cuDNN autotuning.
 tuned: data on the device, channels-last, fused SGD and torch.compile. It borrows this project's batched
-augmentation. ImageNet does not fit on a device, so there its workers only decode and crop.
+augmentation and allocator setting. ImageNet does not fit on a device, so there its workers only decode and crop.
 Both evaluate after every epoch, and neither logs nor saves.
 """
 
@@ -31,7 +31,7 @@ from wrn_train.data.cores import default_workers
 from wrn_train.data.draws import LIGHTING
 from wrn_train.data.normalize import STATISTICS, Normalize, mean_std
 from wrn_train.data.splits import Files, Split
-from wrn_train.training.hardware import DTYPES
+from wrn_train.training.hardware import DTYPES, keep_freed_memory
 
 Batches = Callable[[], Iterable[tuple[Tensor, Tensor]]]
 BICUBIC = T.InterpolationMode.BICUBIC
@@ -165,6 +165,8 @@ def train(settings: Settings, kind: str, precision: str, mode: str) -> dict[str,
         with torch.autocast(device.type, DTYPES[precision], enabled=precision != "fp32"):
             return (compiled if len(images) == settings.train.batch_size else network)(images).float()
 
+    if tuned:
+        keep_freed_memory(device)
     seconds = []
     for _ in range(settings.train.epochs):
         started = time.perf_counter()

@@ -2,8 +2,8 @@
 """Time wrn-train beside the two baselines of baselines.py, in one run, on whatever device is here.
 
 Each contender trains in a fresh process. An epoch's time includes evaluation, and is the median of all epochs
-but the first and the last. Start-up is the rest of the process's time. Without --cifar100 and --imagenet, the
-images are random.
+but the first and the last. Start-up is the process's time outside its epochs, plus what the first epoch takes
+beyond the median. Without --cifar100 and --imagenet, the images are random.
 """
 
 import argparse
@@ -206,8 +206,10 @@ class Benchmark:
             measured |= {"log": [line for line in out.splitlines() if "waiting for data" in line]}  # type: ignore[misc]
         else:
             measured = json.loads(out.splitlines()[-1])
-        epoch = statistics.median(measured["seconds"][1:-1])
-        return measured | {"epoch_seconds": epoch, "start_up_seconds": whole - epoch * len(measured["seconds"])}
+        seconds = measured["seconds"]
+        epoch = statistics.median(seconds[1:-1])
+        start_up = whole - sum(seconds) + max(0, seconds[0] - epoch)
+        return measured | {"epoch_seconds": epoch, "start_up_seconds": start_up}
 
 
 def _summarise(results: list[Result]) -> None:
@@ -238,7 +240,8 @@ def main() -> int:
     parser.add_argument("--imagenet", type=Path, default=default_root("imagenet"), help="any folder of photos")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--images", type=int, help="images in an epoch")
-    parser.add_argument("--epochs", type=int, default=5, choices=range(3, 1000), metavar="N")
+    # On a CPU a baseline's second epoch can take twice its usual time, and a median of two would count that.
+    parser.add_argument("--epochs", type=int, default=5, choices=range(5, 1000), metavar="N", help="at least 5")
     parser.add_argument("--modes", nargs="+", help="torch.compile modes for the tuned baseline; none compiles nothing")
     parser.add_argument("--seconds", type=float, default=1e6, help="give up on contenders after this long")
     parser.add_argument("--out", type=Path, help="append each result here, as a line of JSON")
