@@ -7,12 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from wrn_train.config.network import ModelSettings
+from wrn_train.models.narrow_convs import MIN_SAFE_CHANNELS, NarrowConv
 
 Layers = OrderedDict[str, nn.Module]
 
 
 def conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
+    narrow = size == 1 and stride > 1 and inputs < MIN_SAFE_CHANNELS
+    return (NarrowConv if narrow else nn.Conv2d)(inputs, outputs, size, stride, padding=size // 2, bias=False)
 
 
 class Unit(nn.Module):

@@ -8,6 +8,7 @@ from torch import nn
 
 from wrn_train.errors import UserError
 from wrn_train.models.cost import Cost
+from wrn_train.models.narrow_convs import SafeConvs
 from wrn_train.runs.folder import Session
 from wrn_train.training import compilation
 from wrn_train.training.plan import Plan
@@ -70,7 +71,9 @@ def _takes_channels_last(network: nn.Module, size: int) -> bool:
     layout = torch.channels_last
     try:
         trial = copy.deepcopy(network).to(memory_format=layout)  # type: ignore[call-overload]
-        trial(torch.zeros(2, 3, size, size).contiguous(memory_format=layout)).sum().backward()
+        with SafeConvs():
+            logits = trial(torch.zeros(2, 3, size, size).contiguous(memory_format=layout))
+        logits.sum().backward()
     except RuntimeError:
         return False
     return True

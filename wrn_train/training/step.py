@@ -18,6 +18,7 @@ from wrn_train.data import draws as D
 from wrn_train.data.augment import Augment
 from wrn_train.data.feed import Batch
 from wrn_train.data.shards import Shards
+from wrn_train.models.narrow_convs import SafeConvs
 from wrn_train.models.network import Network
 from wrn_train.models.padding import padded_copy, real_part, spare_masks
 from wrn_train.training.evaluation import new_tally, tally
@@ -99,7 +100,9 @@ class Step:
     ) -> tuple[Tensor, Tensor]:
         gated = self.settings.model.stochastic_depth or self.settings.model.shakedrop
         coins = (batch_draws[D.COINS :],) if gated else ()
-        logits = self._forward(self.runner, self.augment(images, draws, batch_draws), *coins)
+        inputs = self.augment(images, draws, batch_draws)
+        with SafeConvs() if self.settings.model.factory and self.device.type == "cpu" else nullcontext():
+            logits = self._forward(self.runner, inputs, *coins)
         guesses = logits.argmax(1)
 
         def against(targets: Tensor) -> tuple[Tensor, Tensor]:
