@@ -27,11 +27,12 @@ from torchvision import transforms as T
 from wrn_train.config.settings import Settings
 from wrn_train.data import sources
 from wrn_train.data.augment import EIGENVALUES, EIGENVECTORS, Augment
-from wrn_train.data.cores import default_workers
-from wrn_train.data.draws import LIGHTING
 from wrn_train.data.normalize import STATISTICS, Normalize, mean_std
+from wrn_train.data.randomness import LIGHTING
 from wrn_train.data.splits import Files, Split
-from wrn_train.training.hardware import DTYPES, keep_freed_memory
+from wrn_train.placement import default_workers
+from wrn_train.speed.network import DTYPES
+from wrn_train.training.hardware import keep_freed_memory
 
 Batches = Callable[[], Iterable[tuple[Tensor, Tensor]]]
 BICUBIC = T.InterpolationMode.BICUBIC

@@ -26,11 +26,11 @@ import sample_data
 import torch
 from tabulate import tabulate
 
-from wrn_train.cli.arguments import parse
-from wrn_train.cli.compose import composer
 from wrn_train.config.resolve import default_root
 from wrn_train.config.settings import Settings
 from wrn_train.data.shards import batch_sizes
+from wrn_train.launch.arguments import parse
+from wrn_train.launch.compose import composer
 from wrn_train.models.cost import cost_of
 from wrn_train.runs.folder import RunFolder
 from wrn_train.training import hardware
@@ -156,6 +156,9 @@ class Benchmark:
             )
             self.record(results[-1] if "epoch_seconds" in result else result)
         _summarise(results)
+        if missing := {"ours", "common", "tuned"} - {result["contender"] for result in results}:
+            print(f"{name} gives no comparison, as these were not measured: {', '.join(sorted(missing))}.")
+            self.complete = False
 
     def _contenders(self, name: str, words: list[str], settings: Settings) -> Iterator[tuple[str, str, list[str], str]]:
         def ours(variant: str, compiled: bool) -> tuple[str, str, list[str], str]:
@@ -174,14 +177,15 @@ class Benchmark:
         modes = self.options.modes or (["reduce-overhead", "max-autotune"] if self.cuda else ["none", "default"])
         compiles = modes != ["none"]
         # The most telling come first, in case time runs out. A whole recipe compiles; a short trial does not.
-        yield ours("compiled cold", True) if compiles else ours("uncompiled", False)
+        yield ours("uncompiled", False)
+        if compiles:
+            yield ours("compiled cold", True)
         for precision in precisions:
             yield baseline("common", precision, "none")
             for mode in modes:
                 yield baseline("tuned", precision, mode)
-        if compiles:
-            yield ours("compiled warm", True)
-            yield ours("uncompiled", False)
+            if compiles and precision == precisions[0]:
+                yield ours("compiled warm", True)
 
     def _time(self, command: list[str], cache: str) -> Result:
         environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(self.scratch / "compiled" / cache)}
@@ -202,7 +206,8 @@ class Benchmark:
         if command[0] == "-m":
             folder = RunFolder(command[-1].removeprefix("run.dir="))
             measured = {"seconds": [row["seconds"] for row in folder.metrics()]}
-            measured |= {key: folder.result()[key] for key in ("peak_gpu_bytes", "speed", "precision")}
+            measured |= {key: folder.result()[key] for key in ("speed", "speed_dropped", "precision")}
+            measured["peak_gpu_bytes"] = folder.result()["training_peak_gpu_bytes"]  # the baselines have no fp32 pass
             measured |= {"log": [line for line in out.splitlines() if "waiting for data" in line]}  # type: ignore[misc]
         else:
             measured = json.loads(out.splitlines()[-1])

@@ -16,9 +16,10 @@ import wrn_train
 from wrn_train.config.settings import Settings
 from wrn_train.data import sources
 from wrn_train.data.augment import Augment
-from wrn_train.data.feed import Feed
+from wrn_train.data.device import DeviceSplits
 from wrn_train.data.images import picture
 from wrn_train.data.listing import unlabelled
+from wrn_train.data.loader import Loader
 from wrn_train.data.normalize import Normalize, fit
 from wrn_train.data.pixels import all_as_pixels
 from wrn_train.data.shards import Shards
@@ -59,11 +60,12 @@ def _read(settings: Settings) -> Dataset:
 def batches(settings: Settings, **loader_options: int) -> Rates:
     dataset, device = all_as_pixels(_read(settings), 32, None), torch.device("cpu")
     augment = Augment(settings.augment, Normalize(fit(settings, dataset.train)), 32)
-    feed, count = Feed(dataset.splits, device, resident=True), len(dataset.train)
+    data = Loader(settings, DeviceSplits(dataset.splits, device, resident=True), augment, Shards(), 100)
+    count = len(dataset.train)
     usual = baselines.loader(settings, dataset.train, True, False, **loader_options)
 
     def ours() -> Iterator[Tensor]:
-        return (augment(batch.images, batch.draws, batch.batch_draws) for batch in feed.training(settings, Shards(), 0))
+        return (augment(batch.images, batch.image_random, batch.batch_random) for batch in data.training(0))
 
     return {"ours": rate(count, ours), "torchvision": rate(count, lambda: usual)}
 

@@ -39,6 +39,7 @@ def isolated(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith("WRN_TRAIN_") and not name.startswith("WRN_TRAIN_TEST_"):
                 patch.delenv(name)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # each of many processes would compile the package
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("no_proxy", "127.0.0.1")
         patch.setenv("WRN_TRAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
@@ -49,6 +50,7 @@ def isolated(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)  # an earlier test's compilation sets it
     sources._find.cache_clear()
 
 

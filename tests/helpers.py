@@ -20,7 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from wrn_train.config import presets
 from wrn_train.config.base import flatten, nest
 from wrn_train.config.resolve import resolve
-from wrn_train.training.engine import Engine
+from wrn_train.training.trainer import Trainer
 
 REPOSITORY = Path(__file__).parents[1]
 SMALL_NETWORK = ["model=wrn", "model.depth=10", "model.width=0.5"]
@@ -97,9 +97,9 @@ def contents(folder):
 
 
 @contextmanager
-def signal_at(call, method="train", number=signal.SIGTERM):
-    """Send this process a real signal during the given call of the engine."""
-    original, calls = getattr(Engine, method), []
+def signal_at(call, method="train_step", number=signal.SIGTERM):
+    """Send this process a real signal during the given call of the trainer."""
+    original, calls = getattr(Trainer, method), []
 
     def counted(self, *arguments):
         calls.append(None)
@@ -107,7 +107,7 @@ def signal_at(call, method="train", number=signal.SIGTERM):
             os.kill(os.getpid(), number)
         return original(self, *arguments)
 
-    with patch.object(Engine, method, counted):
+    with patch.object(Trainer, method, counted):
         yield
 
 

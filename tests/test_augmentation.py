@@ -9,7 +9,7 @@ from torchvision.transforms import InterpolationMode, TrivialAugmentWide
 from torchvision.transforms.autoaugment import _apply_op
 
 from wrn_train.config.settings import AugmentSettings
-from wrn_train.data import draws as D
+from wrn_train.data import randomness
 from wrn_train.data.augment import EIGENVALUES, EIGENVECTORS, GREY, Augment
 from wrn_train.data.normalize import STATISTICS, Normalize, fit_zca, mean_std
 from wrn_train.data.trivial import CHOICES, OPERATIONS, TrivialAugment
@@ -34,7 +34,7 @@ def augmented(images, draws, batch_draws=None, **options):
 def test_every_crop_and_flip_equals_padding_and_slicing(padding):
     cases = list(itertools.product(range(9), range(9), (False, True)))
     images, draws = random_images(len(cases)), torch.zeros(len(cases), 12)
-    draws[:, [D.CROP_Y, D.CROP_X, D.FLIP]] = torch.tensor(
+    draws[:, [randomness.CROP_Y, randomness.CROP_X, randomness.FLIP]] = torch.tensor(
         [((y + 0.5) / 9, (x + 0.5) / 9, 0.9 - 0.8 * f) for y, x, f in cases]
     )
     if padding == "black":
@@ -49,35 +49,42 @@ def test_every_crop_and_flip_equals_padding_and_slicing(padding):
 
 
 def test_draws_depend_on_seed_and_epoch_alone():
-    first = D.draw_epoch(settings_for(), 3, 5000, 40)
-    again = D.draw_epoch(settings_for(train__batch_size=64, augment__mixup=1), 3, 5000, 80)
+    first = randomness.draw_epoch(settings_for(), 3, 5000, 40)
+    again = randomness.draw_epoch(settings_for(train__batch_size=64, augment__mixup=1), 3, 5000, 80)
     assert sorted(first.order) == list(range(5000))
     assert np.array_equal(first.order, again.order)
     assert np.array_equal(first.per_image, again.per_image)
     assert np.abs(first.per_image.mean(0) - 0.5).max() < 0.02
-    for other in (D.draw_epoch(settings_for(), 4, 5000, 40), D.draw_epoch(settings_for(seed=1), 3, 5000, 40)):
+    for other in (
+        randomness.draw_epoch(settings_for(), 4, 5000, 40),
+        randomness.draw_epoch(settings_for(seed=1), 3, 5000, 40),
+    ):
         assert not np.array_equal(first.order, other.order)
         assert not np.array_equal(first.per_image, other.per_image)
 
 
-@pytest.mark.parametrize("order", list(itertools.permutations([D.BRIGHTNESS, D.CONTRAST, D.SATURATION])))
+@pytest.mark.parametrize(
+    "order", list(itertools.permutations([randomness.BRIGHTNESS, randomness.CONTRAST, randomness.SATURATION]))
+)
 def test_jitter_and_lighting_equal_the_sequence_in_any_order(order):
     images, draws = random_images(4), torch.rand(4, 12)
     expected = []
     for image, draw in zip(images / 255, draws, strict=True):
         for column in order:
             grey = (image * torch.tensor(GREY)).sum(2, keepdim=True)
-            other = {D.BRIGHTNESS: 0, D.CONTRAST: grey.mean(), D.SATURATION: grey}[column]
+            other = {randomness.BRIGHTNESS: 0, randomness.CONTRAST: grey.mean(), randomness.SATURATION: grey}[column]
             factor = 0.6 + 0.8 * draw[column]
             image = factor * image + (1 - factor) * other
-        expected.append(image + torch.tensor(EIGENVECTORS) @ (0.1 * draw[D.LIGHTING] * torch.tensor(EIGENVALUES)))
+        expected.append(
+            image + torch.tensor(EIGENVECTORS) @ (0.1 * draw[randomness.LIGHTING] * torch.tensor(EIGENVALUES))
+        )
     found = augmented(images, draws, jitter=0.4, lighting=0.1)
     torch.testing.assert_close(found, normalised(255 * torch.stack(expected)))
 
 
 def test_cutout_is_a_square_of_zeros_that_may_hang_over_the_edge():
     images, draws = random_images(2), torch.zeros(2, 12)
-    draws[1, D.CUTOUT_Y], draws[1, D.CUTOUT_X] = 5.5 / 12, 11.5 / 12
+    draws[1, randomness.CUTOUT_Y], draws[1, randomness.CUTOUT_X] = 5.5 / 12, 11.5 / 12
     expected = normalised(images)
     expected[0, :, :2, :2] = expected[1, :, 3:7, 9:] = 0
     torch.testing.assert_close(augmented(images, draws, cutout=4), expected)
@@ -87,12 +94,12 @@ def test_cutout_is_a_square_of_zeros_that_may_hang_over_the_edge():
 def test_a_labels_share_is_its_images_share(options):
     settings = settings_for(data__image_size=12, **{f"augment__{key}": value for key, value in options.items()})
     images = torch.tensor([255, 0], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 12, 12, 3).contiguous()
-    drawn = torch.from_numpy(D.draw_epoch(settings, 0, 2, 200).per_batch)
+    drawn = torch.from_numpy(randomness.draw_epoch(settings, 0, 2, 200).per_batch)
     shares = torch.stack(
         [(augmented(images, torch.zeros(2, 12), row, **options)[0] * STD + MEAN) / 255 for row in drawn]
     )
-    torch.testing.assert_close(shares.mean((1, 2, 3)), drawn[:, D.OWN_SHARE])
-    untouched = (drawn[:, D.OWN_SHARE] == 1).float().mean().item()
+    torch.testing.assert_close(shares.mean((1, 2, 3)), drawn[:, randomness.OWN_SHARE])
+    untouched = (drawn[:, randomness.OWN_SHARE] == 1).float().mean().item()
     assert untouched == pytest.approx(1 - options.get("mix_probability", 1), abs=0.1)
     blended = ((shares > 0.001) & (shares < 0.999)).any().item()
     assert blended == ("mixup" in options)

@@ -8,8 +8,10 @@ import pytest
 import torch
 from helpers import TRAIN, Outcome, assert_same_run, board, contents, edit_json, only_run, read_json, signal_at
 
+from wrn_train.errors import CaptureFailed
 from wrn_train.runs.folder import RunFolder
-from wrn_train.training.engine import Engine
+from wrn_train.training.startup import StartUp
+from wrn_train.training.trainer import Trainer
 
 
 @pytest.mark.fault
@@ -134,9 +136,9 @@ def test_a_folder_of_other_files_is_not_overwritten(tiny):
 
 @pytest.mark.fault
 def test_a_newer_format_is_refused_by_every_command(cli, tiny, stopped):
-    edit_json(stopped / "run.json", lambda record: record.update(format=2))
+    edit_json(stopped / "run.json", lambda record: record.update(format=99))
     for outcome in (tiny("run.dir=run"), cli("wrn-train", "resume=run"), cli("wrn-eval", "run")):
-        outcome.refused("format 2", "Upgrade")
+        outcome.refused("format 99", "Upgrade")
     assert "Upgrade" in cli("wrn-report", ".").ok().err
 
 
@@ -149,14 +151,14 @@ def test_a_gpu_run_does_not_slip_onto_a_cpu(cli, stopped):
 
 @pytest.mark.parametrize(("tensor", "named"), [("fc.weight", "training loss"), ("head.bn.running_var", "BN statistic")])
 def test_divergence_keeps_the_last_good_checkpoint(tiny, cli, stopped, monkeypatch, tensor, named):
-    before, train = (stopped / "checkpoint.pt").read_bytes(), Engine.train
+    before, train = (stopped / "checkpoint.pt").read_bytes(), Trainer.train_step
 
     def poisoned(self, batch):
-        self.step.network.state_dict()[tensor].fill_(torch.inf)
+        self.network.module.state_dict()[tensor].fill_(torch.inf)
         train(self, batch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Engine, "train", poisoned)
+        patch.setattr(Trainer, "train_step", poisoned)
         tiny("run.dir=run", "run.checkpoint_seconds=0").refused("diverged in epoch 2", named)
     assert read_json(stopped, "run.json")["state"] == "diverged"
     assert (stopped / "checkpoint.pt").read_bytes() == before
@@ -169,6 +171,24 @@ def test_out_of_memory_names_micro_batches(tiny, monkeypatch):
     def too_large(self, batch):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr(Engine, "train", too_large)
+    monkeypatch.setattr(Trainer, "train_step", too_large)
     tiny().refused("train.micro_batches=2")
     assert read_json(only_run(), "run.json")["state"] == "failed"
+
+
+@pytest.mark.skipif(torch.cuda.is_available() or not torch.version.cuda, reason="needs a CUDA that cannot start")
+@pytest.mark.parametrize("sweep", [[], ["-m", "seed=0,1"]])
+def test_a_gpu_whose_cuda_cannot_start_is_not_replaced_by_the_cpu(tiny, monkeypatch, sweep):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # what NVML says
+    outcome = tiny("device=auto", *sweep).refused("CUDA cannot start", "driver", "device=cpu")
+    assert "on GPU" not in outcome.out
+    assert not Path("runs").exists()
+
+
+def test_a_failed_capture_never_replaces_a_program_that_calls_the_command(tiny, monkeypatch):
+    def failing(*_):
+        raise CaptureFailed("stream is capturing")
+
+    monkeypatch.setattr(StartUp, "speed_up", failing)
+    monkeypatch.setattr(os, "execve", lambda *_: pytest.fail("the caller was replaced"))
+    assert "Finished" in tiny().ok().out

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from wrn_train.data import folder, imagenet
 from wrn_train.errors import UserError
-from wrn_train.training.engine import Engine
+from wrn_train.training.trainer import Trainer
 
 SMALL = [*SMALL_NETWORK, *SHORT, "data=folder", "data.root=data", "data.image_size=8", "train.batch_size=4"]
 LARGE = ["model=resnet18", "model.width=0.125", *SMALL[len(SMALL_NETWORK) :], "data.image_size=40"]
@@ -118,15 +118,15 @@ def test_streamed_resume_is_exact_with_any_number_of_workers(cli):
 @pytest.mark.fault
 def test_a_dead_worker(cli, monkeypatch):
     write_images("data", count=20)
-    words, train = [*LARGE, "data.workers=2", "run.checkpoint_seconds=0"], Engine.train
+    words, train = [*LARGE, "data.workers=2", "run.checkpoint_seconds=0"], Trainer.train_step
 
     def killing(self, batch):
         train(self, batch)
-        if self.step.train_tally[0] == 12:
+        if self.train_metrics.sums[0] == 12:
             multiprocessing.active_children()[0].kill()
 
     with monkeypatch.context() as patch:
-        patch.setattr(Engine, "train", killing)
+        patch.setattr(Trainer, "train_step", killing)
         cli("wrn-train", *words, "run.dir=parts").refused("worker died", "data.workers")
     cli("wrn-train", *words, "run.dir=parts").ok()
     cli("wrn-train", *words, "run.dir=whole").ok()

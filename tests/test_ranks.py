@@ -23,11 +23,11 @@ LONG = [
 ]
 
 
-def assert_same_parameters(one, other):
+def assert_same_parameters(one, other, rtol=1e-4, atol=1e-5):
     ours, theirs = (
         {k: v for k, v in weights(run).items() if "running" not in k and "num_" not in k} for run in (one, other)
     )
-    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(ours, theirs, rtol=rtol, atol=atol)
     assert [row["train_loss"] for row in metrics(one)] == pytest.approx(
         [row["train_loss"] for row in metrics(other)], abs=1e-4
     )
@@ -38,6 +38,29 @@ def test_shards_cover_a_batch_once(total):
     shards = [Shards(rank, 3, 2) for rank in range(3)]
     covered = [position for shard in shards if shard.parts(total) for position in range(*shard.span(total))]
     assert covered == list(range(total))
+
+
+def test_two_ranks_give_exactly_the_weights_of_two_micro_batches(cli):
+    cli("wrn-train", *UNEVEN, "train.micro_batches=2", "run.dir=one").ok()
+    cli("wrn-train", *UNEVEN, "devices=2", "run.dir=two").ok()
+    assert_same_parameters("one", "two", rtol=0, atol=0)
+
+
+def test_an_imagenet_network_under_ddp_equals_micro_batches_and_warns_of_nothing(cli):
+    words = ["model=resnet18", "model.width=0.125", *SMALL_DATA, *SHORT, "data.image_size=40", "train.epochs=1"]
+    words += ["data.workers=0", "optim.lr=0.01"]
+    cli("wrn-train", *words, "train.micro_batches=2", "run.dir=one").ok()
+    assert cli("wrn-train", *words, "devices=2", "run.dir=two").ok().err == ""
+    assert_same_parameters("one", "two")
+
+
+@pytest.mark.parametrize("variables", [{"LOCAL_RANK": "0"}, {"LOCAL_RANK": "-1"}, {"RANK": "1", "WORLD_SIZE": "2"}])
+def test_stray_rank_variables_leave_a_run_on_its_own(tiny, monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert "Finished" in tiny("run.dir=run").ok().out
+    assert "epoch 2/2" in Path("run/train.log").read_text()
+    assert read_json("run")["ranks"] == 1
 
 
 def test_three_ranks_equal_three_micro_batches(cli):

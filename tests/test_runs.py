@@ -58,7 +58,7 @@ def test_what_a_run_leaves(finished_run):
     assert (result["epochs"], result["train_images"], result["test_images"]) == (2, 70, 30)
     assert "train.epochs=2 (recipe: 200)" in result["departures"]
     assert read_json(finished_run, "run.json")["state"] == "finished"
-    assert torch.load(finished_run / "checkpoint.pt", weights_only=True)["format"] == 1
+    assert torch.load(finished_run / "checkpoint.pt", weights_only=True)["format"] == 2
     create_model("wrn", depth=10, width=0.5).load_state_dict(weights(finished_run))
     assert "MACs" in (finished_run / "train.log").read_text()
     events = board(finished_run)
@@ -87,9 +87,9 @@ def test_a_finished_run_is_reported_and_left_alone(tiny):
 def test_resume_is_exact(cli, kind):
     cli("wrn-train", *KINDS[kind], "run.dir=whole").ok()
     for call, method, number in (
-        (2, "train", signal.SIGINT),
-        (1, "evaluate", signal.SIGTERM),
-        (3, "train", signal.SIGHUP),
+        (2, "train_step", signal.SIGINT),
+        (1, "test_step", signal.SIGTERM),
+        (3, "train_step", signal.SIGHUP),
     ):
         with signal_at(call, method, number):
             assert cli("wrn-train", *KINDS[kind], "run.dir=parts").code == 128 + number

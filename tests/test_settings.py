@@ -9,7 +9,11 @@ from helpers import TINY, only_run, read_json, settings_for
 from wrn_train.config import presets
 from wrn_train.files import digest
 from wrn_train.runs.identity import identity_of
-from wrn_train.training.schedule import learning_rate
+from wrn_train.training.schedules import build_schedule
+
+
+def learning_rate(settings, epoch, step, steps_per_epoch):
+    return build_schedule(settings, steps_per_epoch)(epoch, step)
 
 
 @pytest.fixture

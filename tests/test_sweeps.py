@@ -6,7 +6,7 @@ import pytest
 import yaml
 from helpers import TINY, TRAIN, alive, assert_same_run, only_run, read_json, started, wait_for
 
-from wrn_train.cli import launcher
+from wrn_train.launch import launcher
 
 LONG = [*TINY, "data.train_size=2560", "train.epochs=1", "train.batch_size=8", "run.checkpoint_seconds=0.1"]
 OPTUNA = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "hydra.sweeper.n_jobs=2", "hydra/sweeper/sampler=grid"]
@@ -65,7 +65,7 @@ def test_jobs_spread_over_the_visible_gpus(tiny, monkeypatch, words, expected):
     events = []
 
     class Recorded:
-        cause_of_death = recorded_reason = None
+        cause_of_death = reason = None
 
         def __init__(self, plan, environment, at_once):
             self.plan = plan
@@ -77,6 +77,7 @@ def test_jobs_spread_over_the_visible_gpus(tiny, monkeypatch, words, expected):
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
+    monkeypatch.setattr("torch.cuda.init", lambda: None)
     monkeypatch.setattr(launcher, "Job", Recorded)
     tiny("-m", "device=auto", "seed=range(6)", *words).refused("6 of 6")
     assert events[: events.index("ended")] == expected
@@ -103,9 +104,10 @@ def test_the_slurm_config_asks_for_gpus_and_an_early_signal(tiny, monkeypatch):
         Path(name).write_text('#!/bin/sh\ncp "$1" submitted.sh\nexit 1\n')
         Path(name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
-    tiny("-m", "hydra/launcher=slurm", "devices=4").refused("1 of 1 jobs")
+    tiny("-m", "hydra/launcher=slurm", "devices=1,4", "run.tag=${devices}").refused("2 of 2 jobs")
     script = Path("submitted.sh").read_text()
-    assert all(f"#SBATCH --{option}" in script for option in ("gpus-per-node=4", "signal=USR2@180", "time=720"))
+    for option in ("gpus-per-node=4", "cpus-per-task=32", "mem=128GB", "signal=USR2@180", "time=720"):
+        assert f"#SBATCH --{option}" in script
 
 
 def test_optuna_tunes_on_validation_error_alone(tiny):

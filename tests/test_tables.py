@@ -7,11 +7,12 @@ import pytest
 import torch
 from helpers import SHORT, only_run, read_json, write_images
 
-from wrn_train.cli.compose import composer
-from wrn_train.cli.table_jobs import cell_overrides
 from wrn_train.config import presets
 from wrn_train.config.tables import load_table
+from wrn_train.launch.compose import composer
+from wrn_train.launch.table_jobs import cell_overrides
 from wrn_train.models.network import Network
+from wrn_train.models.widths import widths_of
 
 TABLES = list(presets.available("table"))
 
@@ -57,7 +58,7 @@ def test_tables_hold_the_published_figures_and_networks(cells, published_figures
             assert (model.alpha or model.width) == float(line["width_or_alpha"] or 1)
             assert (model.dropout, model.unit) == (float(notes.get("dropout", 0)), notes.get("unit", "a"))
             assert settings.data.preprocessing == notes.get("preprocessing", "meanstd")
-            assert model.widths()[-1][1] == int(notes.get("out_dim", model.widths()[-1][1]))
+            assert widths_of(model)[-1][1] == int(notes.get("out_dim", widths_of(model)[-1][1]))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from wrn_train.data import synthetic
 from wrn_train.data.images import centre_crop, read_image
 from wrn_train.data.normalize import STATISTICS, Normalize, mean_std
 from wrn_train.errors import UserError
-from wrn_train.training.evaluation import Classifier
+from wrn_train.inference.trained import Classifier
 
 FOLDER = ["data=folder", "data.root=data", *SHORT, "train.batch_size=4"]
 KINDS = {

@@ -12,11 +12,15 @@ from typing import TextIO
 
 from tqdm import tqdm
 
+from wrn_train.placement import Placement
+
 log = logging.getLogger("wrn_train")
 PREFIX_VARIABLE = "WRN_TRAIN_LOG_PREFIX"  # set for jobs that share a terminal
 
 
 class _Console(logging.Handler):
+    """Writes above any progress bar, and sends warnings to stderr."""
+
     def __init__(self, stream: TextIO) -> None:
         super().__init__()
         self.stream = stream
@@ -44,7 +48,7 @@ def _attached(handler: logging.Handler) -> Iterator[None]:
 
 @contextmanager
 def to_console(stream: TextIO) -> Iterator[None]:
-    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    log.setLevel(logging.INFO if Placement.current().rank == 0 else logging.ERROR)
     log.propagate = False
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which from Python 3.14 starts a helper process
     logging.raiseExceptions = False  # a full disk is reported once, by whatever needed the space

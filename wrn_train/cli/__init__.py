@@ -1,1 +1,1 @@
-"""The commands. Only this package knows Hydra or argparse."""
+"""A file per command, and Hydra's set-up."""

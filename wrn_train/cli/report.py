@@ -56,10 +56,10 @@ def main(argv: list[str]) -> None:
 
 def _identities(table: Table, config_dirs: list[Path]) -> list[Flat | None]:
     """What a run must be, to reproduce each cell."""
-    from wrn_train.cli.compose import composer
-    from wrn_train.cli.table_jobs import cell_overrides
     from wrn_train.data import sources
-    from wrn_train.training.plan import full_identity
+    from wrn_train.launch.compose import composer
+    from wrn_train.launch.table_jobs import cell_overrides
+    from wrn_train.runs.plan import full_identity
 
     def identity(settings: Settings) -> Flat:
         found = full_identity(settings)

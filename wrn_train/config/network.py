@@ -1,6 +1,5 @@
 """The settings of a network, and the widths and depths that follow from them."""
 
-import math
 import re
 from fractions import Fraction
 from typing import Any, Literal, Self
@@ -11,7 +10,6 @@ from wrn_train.config.base import Flat, Section, parse, show, unknown_setting
 from wrn_train.errors import UserError
 
 MAX_DEPTH = 2500
-MAX_PARAMETERS = 2_000_000_000
 IMAGENET_STAGES = {
     18: (2, 2, 2, 2),
     34: (3, 4, 6, 3),
@@ -32,6 +30,8 @@ Letter = Literal["a", "b", "c", "d"]
 
 
 class ModelSettings(Section):
+    """The keys under `model.`."""
+
     family: Literal["wrn", "pyramidnet", "preresnet", "resnet", "custom"]
     layout: Literal["cifar", "imagenet"] = "cifar"
     depth: int = Field(0, ge=0, le=MAX_DEPTH)
@@ -49,6 +49,11 @@ class ModelSettings(Section):
     args: dict[str, Any] = Field(default_factory=dict)
 
     @property
+    def custom(self) -> bool:
+        """Whether this is a user's own network."""
+        return self.family == "custom"
+
+    @property
     def bottleneck(self) -> bool:
         return self.block == "bottleneck"
 
@@ -59,7 +64,7 @@ class ModelSettings(Section):
 
     @property
     def units_per_stage(self) -> tuple[int, ...]:
-        if self.family == "custom":
+        if self.custom:
             return ()
         if self.layout == "imagenet":
             return IMAGENET_STAGES[self.depth]
@@ -70,28 +75,9 @@ class ModelSettings(Section):
     def stem_width(self) -> int:
         return 64 if self.layout == "imagenet" else 16
 
-    def widths(self) -> list[tuple[int, int]]:
-        """The inner and the output width of every unit."""
-        base, count = self.stem_width, sum(self.units_per_stage)
-        expansion = 4 if self.bottleneck else 1
-        if self.family == "pyramidnet":
-            steps = [Fraction(j, count) for j in range(1, count + 1)]
-            if self.widening == "additive":
-                exact = [base + Fraction(str(self.alpha)) * step for step in steps]
-            else:
-                exact = [Fraction(base * self.alpha ** float(step)) for step in steps]
-            rounded = [math.floor(width + Fraction(1, 2)) for width in exact]
-            return [(width, width * expansion) for width in rounded]
-        widths = []
-        for stage, units in enumerate(self.units_per_stage):
-            inner = round(base * 2**stage * self.width)
-            # WRN-50-2 widens the inside of a bottleneck only.
-            widths += [(inner, base * 2**stage * expansion if self.bottleneck else inner)] * units
-        return widths
-
     @property
     def name(self) -> str:
-        if self.family == "custom":
+        if self.custom:
             return str(self.factory).rpartition(":")[2]
         if self.family == "pyramidnet":
             return f"pyramidnet{self.depth}_{self.widening[0]}{show(self.alpha)}"
@@ -118,9 +104,9 @@ class ModelSettings(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.family == "custom":
-            if not re.fullmatch(r".+\.py:\w+", self.factory or ""):
-                raise UserError(f"model.factory={show(self.factory)} should read FILE.py:FUNCTION.")
+        if self.custom:
+            if not self.factory:
+                raise UserError("model.family=custom needs model.factory.")
             return self
         self._check_block()
         self._check_depth()
@@ -162,16 +148,6 @@ class ModelSettings(Section):
             raise UserError(
                 f"model.width={show(self.width)} gives no whole number of channels: "
                 f"use a multiple of 1/{self.stem_width}."
-            )
-        area = sum(size * size for size in self.kernels)
-        weights = sum(
-            inner * (9 * inner + 2 * out) if self.bottleneck else area * inner * inner for inner, out in self.widths()
-        )
-        if weights > MAX_PARAMETERS:
-            key = "alpha" if self.family == "pyramidnet" else "width"
-            raise UserError(
-                f"model.depth and model.{key} give about {weights / 1e9:.1f} billion parameters; "
-                f"the limit is {MAX_PARAMETERS // 10**9} billion."
             )
 
     def _check_noise(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wrn_train.config import presets, recipes
+from wrn_train.config import presets, recipes, user_code
 from wrn_train.config.base import Flat, flatten, nest, parse, show, unknown_setting
 from wrn_train.config.network import ModelSettings, parse_model
 from wrn_train.config.settings import DEFAULTS, Settings
@@ -33,8 +33,7 @@ def resolve(chosen: dict[str, Any], config_dirs: Sequence[Path] = ()) -> Resolve
     own_recipe = str(given.pop("model.recipe", "wrn"))
     data_name = str(given.setdefault("data.name", DEFAULT_DATA))
     check_keys(given)
-    if "model.factory" in given:
-        given["model.factory"] = _locate_factory(str(given["model.factory"]), config_dirs)
+    given |= user_code.locate(given, config_dirs)
     model = parse_model(nest(given)["model"], data_name)
     given = {key: value for key, value in given.items() if not key.startswith("model.")}
     if model.layout == "cifar" and data_name == "imagenet" and "data.image_size" not in given:
@@ -69,17 +68,6 @@ def check_keys(values: Flat) -> None:
             raise UserError("An experiment's file must start with the line: # @package _global_")
         if key not in DEFAULTS:
             raise unknown_setting(key, DEFAULTS)
-
-
-def _locate_factory(factory: str, config_dirs: Sequence[Path]) -> str:
-    file, _, function = factory.rpartition(":")
-    if not file:
-        return factory
-    folders = [*(folder / "model" for folder in config_dirs), *config_dirs, Path.cwd()]
-    for folder in folders:
-        if (path := folder / Path(file).expanduser()).is_file():
-            return f"{path.absolute()}:{function}"
-    raise UserError(f"model.factory names {file}, which is not in {' or '.join(map(str, folders))}.")
 
 
 def _apply(model: ModelSettings, recipe: Flat, given: Flat) -> Settings:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from wrn_train.config.base import Flat, Section, flatten
+from wrn_train.config.base import Flat, Section, flatten, nest, parse
 from wrn_train.config.network import ModelSettings
 
 MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 8, 1024
@@ -108,6 +108,7 @@ class SpeedSettings(Section):
     padding: Switch = "auto"
     channels_last: Switch = "auto"
     resident: Switch = "auto"
+    check: bool = True
 
 
 class RunSettings(Section):
@@ -141,6 +142,9 @@ class Settings(Section):
 
     def flat(self, exclude_defaults: bool = False) -> Flat:
         return flatten(self.model_dump(mode="json", exclude_defaults=exclude_defaults))
+
+    def changed(self, values: Flat) -> "Settings":
+        return parse(Settings, nest(self.flat() | values))
 
 
 def _defaults(kind: type[BaseModel], prefix: str = "") -> Flat:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from wrn_train.config.settings import AugmentSettings
-from wrn_train.data import draws as D
+from wrn_train.data import randomness
 from wrn_train.data.normalize import Normalize
 from wrn_train.data.trivial import TrivialAugment
 
@@ -14,6 +14,8 @@ EIGENVECTORS = ((-0.5675, 0.7192, 0.4009), (-0.5808, -0.0045, -0.8140), (-0.5836
 
 
 class Augment(nn.Module):
+    """The recipe's augmentation and normalisation."""
+
     grey: Tensor
     lighting: Tensor
     positions: Tensor
@@ -35,41 +37,45 @@ class Augment(nn.Module):
     def mixes(self) -> bool:
         return bool(self.settings.mixup or self.settings.cutmix)
 
-    def forward(self, images: Tensor, draws: Tensor, batch_draws: Tensor) -> Tensor:
+    def forward(self, images: Tensor, image_random: Tensor, batch_random: Tensor) -> Tensor:
         """uint8 N x H x W x 3 in; N x 3 x H x W, channels-last, out. Mixing takes the image before each."""
         settings = self.settings
         if self.trivial is not None:
-            images = self.trivial(images, draws[:, D.TRIVIAL])
+            images = self.trivial(images, image_random[:, randomness.TRIVIAL])
         if settings.jitter or settings.lighting:
-            images = self._recolour(images.float(), draws)
+            images = self._recolour(images.float(), image_random)
         x = self.normalize(images)
         if settings.flip or settings.crop_padding:
-            x = self._crop_and_flip(x, draws)
+            x = self._crop_and_flip(x, image_random)
         if settings.cutout:
-            x = self._cut_out(x, draws)
+            x = self._cut_out(x, image_random)
         if self.mixes:
-            x = self._mix(x, batch_draws)
+            x = self._mix(x, batch_random)
         return x.permute(0, 3, 1, 2)
 
-    def _recolour(self, x: Tensor, draws: Tensor) -> Tensor:
+    def _recolour(self, x: Tensor, image_random: Tensor) -> Tensor:
         # Unclamped, the three jitters commute, so this equals the recipe's random order.
-        factors = 1 + self.settings.jitter * (2 * draws[:, D.BRIGHTNESS : D.SATURATION + 1] - 1)
+        factors = 1 + self.settings.jitter * (
+            2 * image_random[:, randomness.BRIGHTNESS : randomness.SATURATION + 1] - 1
+        )
         brightness, contrast, saturation = factors[:, :, None, None, None].unbind(1)
         grey = (x @ self.grey)[..., None]
         mean = grey.mean((1, 2), keepdim=True)
-        light = (draws[:, D.LIGHTING] @ self.lighting)[:, None, None]
+        light = (image_random[:, randomness.LIGHTING] @ self.lighting)[:, None, None]
         gain = brightness * contrast
         offset = torch.addcmul(brightness * (1 - contrast) * mean + light, grey, gain * (1 - saturation))
         return offset.addcmul_(x, gain * saturation)
 
-    def _crop_and_flip(self, x: Tensor, draws: Tensor) -> Tensor:
+    def _crop_and_flip(self, x: Tensor, image_random: Tensor) -> Tensor:
         """One lookup says where each output pixel comes from."""
         count, size = x.shape[:2]
         pad = self.settings.crop_padding
-        shifts = (draws[:, D.CROP_Y : D.CROP_X + 1] * (2 * pad + 1)).long().clamp(max=2 * pad) - pad
+        shifts = (image_random[:, randomness.CROP_Y : randomness.CROP_X + 1] * (2 * pad + 1)).long().clamp(
+            max=2 * pad
+        ) - pad
         rows, columns = (self.positions + shifts[:, :, None]).unbind(1)
         if self.settings.flip:
-            columns = torch.where(draws[:, D.FLIP, None] < 0.5, columns.flip(1), columns)
+            columns = torch.where(image_random[:, randomness.FLIP, None] < 0.5, columns.flip(1), columns)
         first_pixel = torch.arange(count, device=x.device)[:, None] * size * size
         pixels = x.reshape(-1, 3)
         if self.settings.padding == "reflect" or not pad:
@@ -84,16 +90,16 @@ class Augment(nn.Module):
             source = (starts[:, :, None] + columns[:, None]).clamp_(max=past)
         return pixels.gather(0, source.view(-1, 1).expand(-1, 3)).view(x.shape)
 
-    def _cut_out(self, x: Tensor, draws: Tensor) -> Tensor:
+    def _cut_out(self, x: Tensor, image_random: Tensor) -> Tensor:
         hole = self.settings.cutout
-        starts = (draws[:, D.CUTOUT_Y : D.CUTOUT_X + 1, None] * x.shape[1]).long() - hole // 2
+        starts = (image_random[:, randomness.CUTOUT_Y : randomness.CUTOUT_X + 1, None] * x.shape[1]).long() - hole // 2
         rows, columns = self._between(starts, starts + hole).unbind(1)
         return (x.flatten(2) * _outside(rows, columns)).view(x.shape)
 
-    def _mix(self, x: Tensor, batch_draws: Tensor) -> Tensor:
-        rows = self._between(batch_draws[D.BOX_TOP], batch_draws[D.BOX_BOTTOM])
-        columns = self._between(batch_draws[D.BOX_LEFT], batch_draws[D.BOX_RIGHT])
-        own = batch_draws[D.OWN_BLEND] * _outside(rows[None], columns[None])
+    def _mix(self, x: Tensor, batch_random: Tensor) -> Tensor:
+        rows = self._between(batch_random[randomness.BOX_TOP], batch_random[randomness.BOX_BOTTOM])
+        columns = self._between(batch_random[randomness.BOX_LEFT], batch_random[randomness.BOX_RIGHT])
+        own = batch_random[randomness.OWN_BLEND] * _outside(rows[None], columns[None])
         return torch.lerp(x.roll(1, 0).flatten(2), x.flatten(2), own).view(x.shape)
 
     def _between(self, start: Tensor, stop: Tensor) -> Tensor:

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Shards:
+    """One rank's view of the division."""
+
     rank: int = 0
     ranks: int = 1
     micro_batches: int = 1
 
     def all_parts(self, total: int) -> list[int]:
-        size, extra = divmod(total, self.ranks * self.micro_batches)
-        return [size + (part < extra) for part in range(self.ranks * self.micro_batches)]
+        count = self.ranks * self.micro_batches
+        size, extra = divmod(total, count)
+        return [size + 1] * extra + [size] * (count - extra)
 
     def parts(self, total: int) -> list[int]:
         """The sizes of this rank's micro-batches. A short last batch may leave it none."""
@@ -27,4 +30,7 @@ class Shards:
 
 def batch_sizes(images: int, batch_size: int, drop_last: bool) -> list[int]:
     steps, rest = divmod(images, batch_size)
-    return [batch_size] * steps + [rest] * bool(rest and not drop_last)
+    sizes = [batch_size] * steps
+    if rest and not drop_last:
+        sizes.append(rest)
+    return sizes

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from wrn_train.data.cores import default_workers
 from wrn_train.data.images import centre_crop, picture, random_crop
 from wrn_train.data.splits import Split
 from wrn_train.errors import UnreadableImage, WorkerDied
+from wrn_train.placement import default_workers
 from wrn_train.signals import STOP_SIGNALS
 
 

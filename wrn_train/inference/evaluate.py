@@ -13,14 +13,14 @@ from tqdm import tqdm
 
 from wrn_train.config.resolve import default_root
 from wrn_train.data import sources
-from wrn_train.data.feed import Feed
+from wrn_train.data.device import DeviceSplits
 from wrn_train.data.pixels import as_pixels
 from wrn_train.data.splits import Split
 from wrn_train.data.workers import Workers
 from wrn_train.errors import DataMissing, UserError
 from wrn_train.inference.trained import Trained
 from wrn_train.runs.folder import TRAINED_ON
-from wrn_train.training.evaluation import figures, new_tally, tally
+from wrn_train.training.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def _unseen(trained: Trained, split: Split, root: str | None) -> Split:
         seen = np.isin(split.keys, np.fromfile(trained.folder / TRAINED_ON, split.keys.dtype))
     if seen.all():
         raise UserError(f"{trained.folder} was trained on every image in {root}, so they cannot test it.")
-    left_out = f", leaving out {seen.sum():,} that it was trained on" * bool(seen.any())
+    left_out = f", leaving out {seen.sum():,} that it was trained on" if seen.any() else ""
     log.warning(f"These are not the run's own test images: using {(~seen).sum():,} from {root}{left_out}.")
     return split.take(~seen)
 
@@ -64,25 +64,27 @@ def test_batches(trained: Trained, split: Split, crop: int | None = None) -> Ite
     else:
         split = as_pixels(split, size)
     with (
-        closing(Feed({"test": split}, trained.device, False, workers)) as feed,
+        closing(DeviceSplits({"test": split}, trained.device, False, workers)) as splits,
         tqdm(total=len(split), unit="image", delay=2, leave=False, disable=None) as bar,
     ):
-        for images, labels in feed.evaluation("test", trained.batch_size(crop)):
+        for images, labels in splits.in_order("test", trained.batch_size(crop)):
             yield images, labels
             bar.update(len(labels))
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What a network made of a test set."""
+
     trained: Trained
     split: Split
     crop: int
-    sums: Tensor
+    metrics: Metrics
     predictions: np.ndarray
     logits: np.ndarray | None
 
     def summary(self) -> dict[str, Any]:
-        return figures(self.sums, "test") | {
+        return self.metrics.figures("test") | {
             "test_images": len(self.split),
             "crop": self.crop,
             "own_test_set": self.split.digest == self.trained.record.test_digest,
@@ -104,12 +106,12 @@ def evaluate(
 ) -> Evaluation:
     size = trained.crop(crop)[0]
     split = find_test_images(trained, data_root)
-    sums, predictions, kept = new_tally(trained.device), [], []
+    metrics, predictions, kept = Metrics(trained.device), [], []
     for images, labels in test_batches(trained, split, crop):
         logits = trained.classifier(images)
-        sums += tally(logits, labels)
+        metrics.update_from_logits(logits, labels)
         predictions.append(logits.argmax(1))
         if keep_logits:
             kept.append(logits.cpu())
     all_logits = torch.cat(kept).numpy() if keep_logits else None
-    return Evaluation(trained, split, size, sums, torch.cat(predictions).cpu().numpy(), all_logits)
+    return Evaluation(trained, split, size, metrics, torch.cat(predictions).cpu().numpy(), all_logits)

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from wrn_train import files
 from wrn_train.errors import UserError, first_line
-from wrn_train.inference.trained import Trained
-from wrn_train.training.evaluation import Classifier
+from wrn_train.inference.trained import Classifier, Trained
 
 TOLERANCE = 1e-3  # of the largest logit
 
@@ -22,7 +21,7 @@ class Deployed(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
         self.normalize = classifier.normalize
-        self.network = classifier.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.network = classifier.network.module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = (255 * images).permute(0, 2, 3, 1).contiguous()

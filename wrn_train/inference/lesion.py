@@ -11,7 +11,7 @@ from wrn_train.runs.lesions import Lesions
 
 @torch.no_grad()
 def lesion(trained: Trained, data_root: str | None = None) -> Lesions:
-    network = trained.classifier.network
+    network = trained.classifier.network.module
     if not isinstance(network, Network):
         raise UserError(f"{trained.folder} trained a user's own network, whose units are not known.")
     split = find_test_images(trained, data_root)
@@ -29,7 +29,7 @@ def lesion(trained: Trained, data_root: str | None = None) -> Lesions:
             x = unit(x, gate)
         wrong[-1] += (network.fc(network.head(x)).argmax(1) != labels).sum()
     *errors, intact = (100 * count / len(split) for count in wrong.tolist())
-    title = f"{trained.settings.model.title}, seed {trained.settings.seed}" + " (unfinished)" * (
-        not trained.folder.finished
-    )
+    title = f"{trained.settings.model.title}, seed {trained.settings.seed}"
+    if not trained.folder.finished:
+        title += " (unfinished)"
     return Lesions(str(trained.folder), title, intact, errors, [unit.stride > 1 for unit in network.units])

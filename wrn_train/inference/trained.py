@@ -9,25 +9,44 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
+from wrn_train.config import user_code
 from wrn_train.config.base import parse
 from wrn_train.config.settings import MAX_IMAGE_SIZE, MIN_IMAGE_SIZE, DeviceChoice
 from wrn_train.data.images import centre_crop, read_image, short_side_for, to_rgb
+from wrn_train.data.loader import evaluation_batch_size
 from wrn_train.data.normalize import Normalize
 from wrn_train.errors import UserError
 from wrn_train.models.create import build
 from wrn_train.models.weights import start_from
 from wrn_train.runs.checkpoint import read_tensors, read_weights
 from wrn_train.runs.folder import PREPROCESSING, RunFolder
-from wrn_train.training.evaluation import Classifier, evaluation_batch_size
+from wrn_train.speed.network import FastNetwork
 from wrn_train.training.hardware import choose_device
 
 
+class Classifier:
+    """uint8 N x H x W x 3 to logits, computed as the run's result was."""
+
+    def __init__(self, network: nn.Module, normalize: Normalize, device: torch.device) -> None:
+        self.network, self.normalize = FastNetwork.for_results(network, device), normalize.to(device)
+
+    def inputs(self, images: Tensor) -> Tensor:
+        inputs = self.normalize(images.to(self.network.device)).permute(0, 3, 1, 2)
+        return inputs.contiguous(memory_format=self.network.layout)
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor) -> Tensor:
+        return self.network(self.inputs(images))
+
+
 class Trained:
+    """A run's settings, classes and classifier."""
+
     def __init__(
         self, folder: RunFolder, device: str = "cpu", allow_code: bool = False, switch: str = "allow_code=True"
     ) -> None:
         self.folder, self.record = folder, folder.record()
-        self.settings = folder.with_own_code(self.record.settings, allow_code, switch)
+        self.settings = user_code.from_copy(folder.path, self.record.settings, allow_code, switch)
         self.device = choose_device(parse(DeviceChoice, {"device": device}).device)
         weights = read_weights(folder)
         self.classes, self.titles = folder.classes()
@@ -47,7 +66,10 @@ class Trained:
         return size, short_side_for(self.settings.model.layout, data.image_size, size)
 
     def batch_size(self, crop: int | None = None) -> int:
-        return evaluation_batch_size(self.settings, self.device, crop)
+        """On a GPU, the run's own, as the rounding depends on it."""
+        sessions = [session for session in self.record.sessions if session.device == "cuda"]
+        bn_batch_size = sessions[-1].bn_batch_size if sessions else None
+        return evaluation_batch_size(self.device, self.crop(crop)[0], bn_batch_size)
 
 
 @dataclass(frozen=True)
@@ -72,7 +94,7 @@ def load(run: str | os.PathLike[str], allow_code: bool = False) -> nn.Module:
     A run of a user's own network holds Python code, which is run only with `allow_code`.
     """
     trained = Trained(RunFolder.existing(Path(run)), allow_code=allow_code)
-    network: Any = trained.classifier.network
+    network: Any = trained.classifier.network.module
     network.to(memory_format=torch.contiguous_format)
     network.classes = trained.titles
     network.preprocess = Preprocess(trained.classifier.normalize, *trained.crop())

@@ -14,6 +14,8 @@ from wrn_train.models.create import build
 
 @dataclass(frozen=True)
 class Cost:
+    """What one forward pass over one image takes."""
+
     parameters: int
     macs: int  # multiply-accumulates of convs and linear layers in one forward pass
     activations: int  # values that those layers put out
@@ -63,6 +65,6 @@ def cost_of(model: ModelSettings, image_size: int, num_classes: int) -> Cost:
 def _cost_of(model_json: str, image_size: int, num_classes: int) -> Cost:
     model = ModelSettings.model_validate_json(model_json)
     # Shapes are enough for the built-in networks; a user's code may not run without real tensors.
-    with torch.device("cpu" if model.factory else "meta"):
+    with torch.device("cpu" if model.custom else "meta"):
         network = build(model, num_classes)
     return measure(network, image_size, num_classes)

@@ -9,15 +9,21 @@ from wrn_train.config import presets, recipes
 from wrn_train.config.base import nest, parse
 from wrn_train.config.network import ModelSettings, parse_model
 from wrn_train.config.settings import InitSettings
+from wrn_train.config.user_code import UserCode
 from wrn_train.errors import UserError
-from wrn_train.models import custom
 from wrn_train.models.network import Network
 from wrn_train.models.weights import read_weight_file, start_from
+from wrn_train.models.widths import check_size
 
 
 def build(model: ModelSettings, num_classes: int, init: InitSettings | None = None) -> nn.Module:
-    if model.factory:
-        return custom.build(model, num_classes)
+    if model.custom:
+        code = UserCode.of("model", model)
+        own = code.call(num_classes=num_classes)
+        if not isinstance(own, nn.Module):
+            raise UserError(f"model.factory: {code.name} returned {type(own).__name__}, not an nn.Module.")
+        return own
+    check_size(model)
     network = Network(model, num_classes)
     if init:
         network.initialise(init)

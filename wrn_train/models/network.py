@@ -8,13 +8,21 @@ from torch import Tensor, nn
 
 from wrn_train.config.network import ModelSettings
 from wrn_train.config.settings import InitSettings
-from wrn_train.models.units import Layers, Unit, conv, make_unit
+from wrn_train.models.pyramidnet import PyramidBlock
+from wrn_train.models.resnet import PreActivationBlock, ResNetBlock
+from wrn_train.models.units import Layers, Unit, conv
+from wrn_train.models.widths import Width, widths_of
+from wrn_train.models.wrn import WideBlock
+
+BLOCKS = {"wrn": WideBlock, "pyramidnet": PyramidBlock, "resnet": ResNetBlock, "preresnet": PreActivationBlock}
 
 
 class Network(nn.Module):
+    """Any built-in network. `widths` replaces the paper's."""
+
     survival: Tensor | None
 
-    def __init__(self, model: ModelSettings, num_classes: int, widths: Sequence[tuple[int, int]] | None = None) -> None:
+    def __init__(self, model: ModelSettings, num_classes: int, widths: Sequence[Width] | None = None) -> None:
         super().__init__()
         self.settings = model
         self.stem = _stem(model)
@@ -25,9 +33,9 @@ class Network(nn.Module):
             for index in range(count)
         ]
         units, channels = [], model.stem_width
-        for (inner, outputs), stride in zip(widths or model.widths(), strides, strict=True):
-            units.append(make_unit(model, channels, inner, outputs, stride))
-            channels = outputs
+        for width, stride in zip(widths or widths_of(model), strides, strict=True):
+            units.append(BLOCKS[model.family](model, channels, width, stride))
+            channels = width.outputs
         self.units = cast(Sequence[Unit], nn.ModuleList(units))
 
         head = Layers()

@@ -1,4 +1,4 @@
-"""The residual unit, and the four ways in which the papers fill it."""
+"""The parts that all the papers' residual units share."""
 
 from collections import OrderedDict
 
@@ -8,38 +8,38 @@ from torch import Tensor, nn
 
 from wrn_train.config.network import ModelSettings
 from wrn_train.models.narrow_convs import MIN_SAFE_CHANNELS, NarrowConv
+from wrn_train.models.widths import Width
 
 Layers = OrderedDict[str, nn.Module]
 
 
-def conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
-    narrow = size == 1 and stride > 1 and inputs < MIN_SAFE_CHANNELS
-    return (NarrowConv if narrow else nn.Conv2d)(inputs, outputs, size, stride, padding=size // 2, bias=False)
-
-
 class Unit(nn.Module):
-    """exit(shortcut(x) + branch(entry(x))), where a projection may take entry(x) in place of x."""
+    """exit(branch(entry(x)) + shortcut(x)). Each paper's block fills in the parts that it has."""
 
-    def __init__(self, entry: Layers, branch: Layers, shortcut: nn.Module, stride: int) -> None:
+    def __init__(self, model: ModelSettings, inputs: int, stride: int) -> None:
         super().__init__()
-        self.entry = nn.Sequential(entry)
-        self.branch = nn.Sequential(branch)
-        self.shortcut = shortcut
+        self.inputs, self.stride = inputs, stride
+        self.entry = nn.Sequential()
+        self.branch = nn.Sequential()
+        self.shortcut: nn.Module = nn.Identity()
         self.exit: nn.Module = nn.Identity()
-        self.shake: nn.Module | None = None
+        self.shake: nn.Module | None = ShakeDrop() if model.shakedrop else None
         self.shortcut_after_entry = False
-        self.stride = stride
 
     def forward(self, x: Tensor, gate: Tensor | None = None) -> Tensor:
         """`gate` scales the branch: 0 or 1 in training with stochastic depth, its mean at test time."""
         entered = self.entry(x)
         out = self.branch(entered)
-        if gate is not None:
-            out = self.shake(out, gate) if self.shake is not None and self.training else out * gate
+        if self.shake is not None and self.training and gate is not None:
+            out = self.shake(out, gate)
+        elif gate is not None:
+            out = out * gate
         return self.exit(out + self.shortcut(entered if self.shortcut_after_entry else x))
 
 
 class ZeroPadShortcut(nn.Module):
+    """A shortcut without weights: average pooling where it strides, and zero channels appended."""
+
     def __init__(self, extra_channels: int, stride: int) -> None:
         super().__init__()
         self.extra_channels = extra_channels
@@ -63,49 +63,40 @@ class ShakeDrop(nn.Module):
         return x.detach() * forward + (x - x.detach()) * backward
 
 
-def _convs(model: ModelSettings, inputs: int, inner: int, outputs: int, stride: int) -> Layers:
-    """conv, then BN, ReLU, conv for each further kernel."""
-    layers = Layers()
+def conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
+    narrow = size == 1 and stride > 1 and inputs < MIN_SAFE_CHANNELS
+    kind = NarrowConv if narrow else nn.Conv2d
+    return kind(inputs, outputs, size, stride, padding=size // 2, bias=False)
+
+
+def bn_relu(channels: int, relu: bool = True) -> nn.Sequential:
+    layers = Layers(bn=nn.BatchNorm2d(channels))
+    if relu:
+        layers["relu"] = nn.ReLU(inplace=True)
+    return nn.Sequential(layers)
+
+
+def conv_stack(
+    model: ModelSettings, inputs: int, width: Width, stride: int, dropout: float = 0, last_bn: bool = False
+) -> nn.Sequential:
+    """conv, then BN, ReLU, conv for each further kernel of the block. A bottleneck strides in its 3x3 conv."""
+    layers, count = Layers(), len(model.kernels)
+    strided = 2 if model.bottleneck else 1
     for number, size in enumerate(model.kernels, start=1):
-        if number > 1:
-            layers[f"bn{number - 1}"] = nn.BatchNorm2d(inputs)
-            layers[f"relu{number - 1}"] = nn.ReLU(inplace=True)
-            if model.family == "wrn" and model.dropout:
-                layers[f"dropout{number - 1}"] = nn.Dropout(model.dropout)
-        width = outputs if number == len(model.kernels) else inner
-        strided = number == (2 if model.bottleneck else 1)
-        layers[f"conv{number}"] = conv(inputs, width, size, stride if strided else 1)
-        inputs = width
-    return layers
+        outputs = width.outputs if number == count else width.inner
+        layers[f"conv{number}"] = conv(inputs, outputs, size, stride if number == strided else 1)
+        if number < count or last_bn:
+            layers[f"bn{number}"] = nn.BatchNorm2d(outputs)
+        if number < count:
+            layers[f"relu{number}"] = nn.ReLU(inplace=True)
+            if dropout:
+                layers[f"dropout{number}"] = nn.Dropout(dropout)
+        inputs = outputs
+    return nn.Sequential(layers)
 
 
-def make_unit(model: ModelSettings, inputs: int, inner: int, outputs: int, stride: int) -> Unit:
-    entry, branch = Layers(), _convs(model, inputs, inner, outputs, stride)
-    post_activation = model.family == "resnet"
-    if not post_activation:
-        entry["bn"] = nn.BatchNorm2d(inputs)
-        if model.unit in "ac":
-            entry["relu"] = nn.ReLU(inplace=True)
-    if post_activation or model.unit in "cd":
-        branch[f"bn{len(model.kernels)}"] = nn.BatchNorm2d(outputs)
-
-    shortcut: nn.Module
-    if model.family == "pyramidnet":
-        projects = model.shortcut in ("ac" if stride > 1 else "bc")
-        shortcut = ZeroPadShortcut(outputs - inputs, stride)
-    else:
-        projects = stride > 1 or inputs != outputs
-        shortcut = nn.Identity()
-    if projects:
-        projection = Layers(conv=conv(inputs, outputs, 1, stride))
-        if post_activation:
-            projection["bn"] = nn.BatchNorm2d(outputs)
-        shortcut = nn.Sequential(projection)
-
-    unit = Unit(entry, branch, shortcut, stride)
-    unit.shortcut_after_entry = projects and model.family in ("wrn", "preresnet")
-    if post_activation:
-        unit.exit = nn.ReLU(inplace=True)
-    if model.shakedrop:
-        unit.shake = ShakeDrop()
-    return unit
+def projection(inputs: int, outputs: int, stride: int, bn: bool = False) -> nn.Sequential:
+    layers = Layers(conv=conv(inputs, outputs, 1, stride))
+    if bn:
+        layers["bn"] = nn.BatchNorm2d(outputs)
+    return nn.Sequential(layers)

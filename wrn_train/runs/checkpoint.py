@@ -44,7 +44,7 @@ def read_checkpoint(folder: RunFolder, repair: bool = False) -> Checkpoint | Non
             log.warning(f"{other} is damaged ({reason}); using the previous checkpoint.")
             if repair:
                 other.replace(folder / "checkpoint.damaged.pt")
-        return checkpoint
+        return _from_format_1(checkpoint) if version == 1 else checkpoint
     for path, reason in damaged.items():
         raise UserError(
             f"{path} is damaged ({reason}), and there is no sound earlier checkpoint. "
@@ -53,8 +53,15 @@ def read_checkpoint(folder: RunFolder, repair: bool = False) -> Checkpoint | Non
     return None
 
 
+def _from_format_1(checkpoint: Checkpoint) -> Checkpoint:
+    """Format 1 knew no optimizer but SGD."""
+    checkpoint["optimizer"] = {name: {"momentum_buffer": t} for name, t in checkpoint.pop("momentum").items()}
+    checkpoint["train_metrics"] = checkpoint.pop("tally")
+    return checkpoint
+
+
 class CheckpointWriter:
-    """Writes behind the training's back, as often as the cost of a checkpoint allows."""
+    """Writes in the background, as often as the cost of a checkpoint allows."""
 
     def __init__(self, folder: RunFolder, state_bytes: int, fixed_seconds: float | None) -> None:
         self.folder = folder

@@ -5,27 +5,23 @@ import io
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, Field
 
-import wrn_train
 from wrn_train import files
-from wrn_train.config.base import Flat, flatten, parse, show
-from wrn_train.config.own_code import source_files, split_factory
-from wrn_train.config.settings import Settings
+from wrn_train.config.base import parse
+from wrn_train.config.user_code import COPY_FOLDER
 from wrn_train.errors import UserError, first_line
+from wrn_train.runs.record import Record, State
 
-FORMAT = 1
+FORMAT = 2
 LATEST, PREVIOUS, WEIGHTS = "checkpoint.pt", "checkpoint.previous.pt", "model.safetensors"
-PREPROCESSING, EVENTS, CODE = "preprocessing.safetensors", "events.out.tfevents.*", "code"
+PREPROCESSING, EVENTS = "preprocessing.safetensors", "events.out.tfevents.*"
 TRAINED_ON = "training-images.hashes"
-OWN_FILES: tuple[str, ...] = (LATEST, PREVIOUS, WEIGHTS, PREPROCESSING, EVENTS, CODE, TRAINED_ON)
+OWN_FILES: tuple[str, ...] = (LATEST, PREVIOUS, WEIGHTS, PREPROCESSING, EVENTS, COPY_FOLDER, TRAINED_ON)
 OWN_FILES += ("config.yaml", "classes.json", "metrics.csv", "result.json")
-State = Literal["running", "interrupted", "failed", "diverged", "finished"]
 Row = dict[str, float]
 COLUMNS = (
     "epoch",
@@ -42,55 +38,6 @@ COLUMNS = (
 )
 
 
-class Session(BaseModel):
-    """One process's share of a run, and what it ran on."""
-
-    from_epoch: float
-    device: str
-    hardware: str
-    ranks: int
-    threads: int
-    bn_batch_size: int
-    precision: str
-    deterministic: bool
-    speed: dict[str, bool]
-    versions: dict[str, str]
-
-    def changes_from(self, earlier: "Session") -> list[str]:
-        old, new = (flatten(session.model_dump(exclude={"from_epoch"})) for session in (earlier, self))
-        return [f"{key} {show(old.get(key))} -> {show(value)}" for key, value in new.items() if old.get(key) != value]
-
-
-class Record(BaseModel):
-    """run.json"""
-
-    format: int = FORMAT
-    state: State = "running"
-    reason: str = ""
-    version: str = wrn_train.__version__
-    command: str
-    settings: Settings
-    identity: Flat
-    recipe: str
-    departures: list[str]
-    data_departure: str | None = None
-    extends: str | None = None
-    parameters: int
-    train_digest: str
-    test_digest: str
-    sessions: list[Session] = Field(default_factory=list)
-
-    @property
-    def digests(self) -> tuple[str, str]:
-        return self.train_digest, self.test_digest
-
-
-@cache
-def code_digest() -> str:
-    package = Path(wrn_train.__file__).parent
-    return files.digest([files.file_digest(path) for path in sorted(package.rglob("*.py"))])
-
-
 def check_format(found: Any, path: Path) -> None:
     if not isinstance(found, int):
         raise UserError(f"{path} is damaged: it has no format version.")
@@ -99,6 +46,8 @@ def check_format(found: Any, path: Path) -> None:
 
 
 class RunFolder:
+    """One seed of one experiment, on disk."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
 
@@ -172,21 +121,6 @@ class RunFolder:
 
     def save_record(self, record: Record) -> None:
         self.write_json("run.json", record.model_dump(mode="json"))
-
-    def keep_own_code(self, factory: str) -> None:
-        for name, path in source_files(factory).items():
-            files.write(self / CODE / name, path.read_bytes())
-
-    def with_own_code(self, settings: Settings, allowed: bool, switch: str) -> Settings:
-        """Point a user's network at the run's copy of its code, which runs only if the user allows it."""
-        if not settings.model.factory:
-            return settings
-        path, function = split_factory(settings.model.factory)
-        copy = (self / CODE / path.name).absolute()
-        if not allowed:
-            raise UserError(f"Opening {self} would run the Python code in {copy}. If you trust it, add {switch}.")
-        model = settings.model.model_copy(update={"factory": f"{copy}:{function}"})
-        return settings.model_copy(update={"model": model})
 
     def set_state(self, state: State, reason: str = "") -> None:
         self.write_json("run.json", self.read_json("run.json") | {"state": state, "reason": reason})

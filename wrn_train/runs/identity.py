@@ -4,6 +4,7 @@ import math
 import re
 from pathlib import Path
 
+from wrn_train.config import user_code
 from wrn_train.config.base import Flat, show
 from wrn_train.config.settings import DEFAULTS, Settings
 from wrn_train.files import digest
@@ -22,9 +23,7 @@ def shapes_result(key: str) -> bool:
 def identity_of(settings: Settings) -> Flat:
     """The settings that shape the result, less the seed and the options that are off."""
     values = {k: v for k, v in settings.flat(exclude_defaults=True).items() if shapes_result(k)}
-    if settings.model.factory:
-        values["model.factory"] = settings.model.name  # the file counts by content, not by place
-    return values
+    return values | user_code.names(settings)
 
 
 def value_of(identity: Flat, key: str) -> object:

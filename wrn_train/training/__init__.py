@@ -1,1 +1,1 @@
-"""The step, the loop and the machinery that makes them fast."""
+"""The trainer, the parts that it is given, and what surrounds it in a run."""

@@ -6,9 +6,8 @@ import torch
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
-from torch.utils.tensorboard import summary
+from torch.utils.tensorboard import RecordWriter, summary
 from torchvision.utils import make_grid
 
 from wrn_train.config.base import show
@@ -20,6 +19,8 @@ OTHER_TAGS = {"lr": "train/lr", "seconds": "speed/seconds", "images_per_second":
 
 
 class Board:
+    """Writes the curves, the settings and a picture of the inputs."""
+
     def __init__(self, folder: RunFolder, settings: Settings, rows: list[Row]) -> None:
         for old in folder.path.glob(EVENTS):
             old.unlink()

@@ -3,22 +3,40 @@
 import ctypes
 import os
 import platform
+import warnings
 from importlib.metadata import version
 
 import torch
 
 import wrn_train
-from wrn_train.errors import UserError
-from wrn_train.runs.folder import Session, code_digest
+from wrn_train.errors import UserError, first_line
+from wrn_train.runs.record import Session, code_digest
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+def has_gpu() -> bool:
+    """Refuses a machine whose GPUs cannot be used: a run meant for one would take weeks on its CPU."""
+    if torch.cuda.device_count() == 0:  # asks the driver's NVML, which answers even where CUDA cannot start
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.cuda.init()
+    except RuntimeError as error:
+        raise UserError(
+            f"There is a GPU here, but CUDA cannot start: {first_line(error).partition('. ')[0].rstrip('.')}.\n"
+            f"PyTorch {torch.__version__} needs a driver for CUDA {torch.version.cuda}; nvidia-smi shows this one's. "
+            "Install a PyTorch built for that CUDA from pytorch.org, or update the driver.\n"
+            "To use the CPU all the same, give device=cpu."
+        ) from None
+    return True
 
 
 def choose_device(name: str, local_rank: int | None = None) -> torch.device:
     """`local_rank` is given when several processes share the run."""
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "cpu":
         return torch.device("cpu")
-    if not torch.cuda.is_available():
+    if not has_gpu():
+        if name == "auto":
+            return torch.device("cpu")
         raise UserError(f"device={name}: PyTorch {torch.__version__} finds no CUDA device here.")
     if local_rank is not None and ":" in name:
         raise UserError(f"device={name} names one GPU for several ranks. Choose them with CUDA_VISIBLE_DEVICES.")

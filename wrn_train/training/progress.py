@@ -21,6 +21,8 @@ def _columns() -> int:
 
 
 class Progress:
+    """Shows the running figures and the time left."""
+
     def __init__(self, epochs: int, steps_per_epoch: int, steps_done: int, shown: bool) -> None:
         self.epochs, self.steps_per_epoch, self.first = epochs, steps_per_epoch, steps_done
         self.started = self.last_line = time.monotonic()
@@ -53,12 +55,13 @@ class Progress:
 
     def epoch_done(self, row: Row, share_waiting: float | None) -> None:
         epoch = int(row["epoch"])
+        splits = [split for split in ("train", "val", "test") if f"{split}_error" in row]
+        errors = [f"{split} {row[split + '_error']:5.2f}%" for split in splits]
         parts = [
             f"epoch {epoch:{len(str(self.epochs))}}/{self.epochs}",
             f"lr {row['lr']:<7.4g}",
             f"loss {row['train_loss']:.3f}",
-            "error: "
-            + ", ".join(f"{s} {row[f'{s}_error']:5.2f}%" for s in ("train", "val", "test") if f"{s}_error" in row),
+            f"error: {', '.join(errors)}",
             f"{row['seconds']:.1f} s",
             f"{row['images_per_second']:,.0f} img/s",
         ]

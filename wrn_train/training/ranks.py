@@ -1,6 +1,5 @@
 """The processes of one run, and how they agree. With a single process all of this costs nothing."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,25 +9,20 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from wrn_train.errors import OtherRankFailed, UserError
+from wrn_train.errors import OtherRankFailed, UserError, first_line
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's rank, and how many there are."""
+
     rank: int = 0
     count: int = 1
 
-    @classmethod
-    def from_environment(cls) -> "Ranks":
-        # Some cluster shells export WORLD_SIZE alone; only a launcher also sets LOCAL_RANK.
-        if "LOCAL_RANK" not in os.environ:
-            return cls()
-        return cls(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
-
     @property
-    def leader(self) -> bool:
+    def is_rank0(self) -> bool:
         return self.rank == 0
 
     @contextmanager
@@ -36,44 +30,54 @@ class Ranks:
         if self.count == 1:
             yield
             return
-        # Flags travel over gloo, so that agreeing on them does not wait for the GPU.
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        try:
+            # Flags travel over gloo, so that agreeing on them does not wait for the GPU.
+            dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        except ValueError as error:
+            raise UserError(f"Rank {self.rank} of {self.count} cannot join the others: {first_line(error)}") from None
         yield
         # Not after an error, when it could wait for a dead rank. The process is about to end anyway.
         dist.destroy_process_group()
 
-    def lead(self, task: Callable[[], T]) -> T:
-        """Run `task` on the leader alone, and give every rank its result or its failure."""
+    def on_rank0(self, task: Callable[[], T]) -> T:
+        """Run `task` on rank 0 alone, and give every rank its result or its failure."""
         if self.count == 1:
             return task()
         message: list[Any] = [False, None]
         try:
-            if self.leader:
+            if self.is_rank0:
                 message = [True, task()]
         finally:
             dist.broadcast_object_list(message, device=torch.device("cpu"))
-        if not message[0]:
+        succeeded, result = message
+        if not succeeded:
             raise OtherRankFailed
-        return message[1]
+        return result
 
-    def most(self, *values: int) -> list[int]:
+    def all_max(self, *values: int) -> list[int]:
         if self.count == 1:
             return list(values)
         tensor = torch.tensor(values, dtype=torch.int64)
         dist.all_reduce(tensor, dist.ReduceOp.MAX)
         return tensor.tolist()
 
-    def total(self, tensor: Tensor) -> Tensor:
+    def any(self, flag: bool) -> bool:
+        return bool(self.all_max(flag)[0])
+
+    def all_sum(self, tensor: Tensor) -> Tensor:
+        """On the CPU."""
         total = tensor.to("cpu", copy=True)
         if self.count > 1:
             dist.all_reduce(total)
         return total
 
-    def follow_leader(self, tensors: Iterable[Tensor]) -> None:
+    def copy_from_rank0(self, tensors: Iterable[Tensor]) -> None:
         if self.count > 1:
             for tensor in tensors:
-                dist.broadcast(tensor, 0)
+                dense = tensor.contiguous()  # NCCL refuses channels-last tensors
+                dist.broadcast(dense, 0)
+                tensor.copy_(dense)
 
     def require_same(self, value: object, what: str) -> None:
-        if self.lead(lambda: value) != value:
+        if self.on_rank0(lambda: value) != value:
             raise UserError(f"Rank {self.rank} has other {what} than rank 0. Give every node the same.")

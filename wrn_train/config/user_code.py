@@ -1,0 +1,153 @@
+"""A user's own code, named by a `factory` setting: found, hashed, copied into a run, guarded and called."""
+
+import ast
+import inspect
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from wrn_train import files
+from wrn_train.config.base import Flat
+from wrn_train.config.settings import Settings
+from wrn_train.errors import UserError
+
+SECTIONS = ("model",)  # those that take `factory` and `args`
+COPY_FOLDER = "code"  # in a run folder
+_imported_modules: set[str] = set()
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """The function that one section's `factory` names, with that section's `args`."""
+
+    section: str
+    path: Path
+    name: str
+    args: dict[str, Any]
+
+    @classmethod
+    def of(cls, section: str, settings: Any) -> "UserCode":
+        """From the settings of that section."""
+        file, _, name = settings.factory.rpartition(":")
+        return cls(section, Path(file), name, settings.args)
+
+    def source_files(self) -> dict[str, Path]:
+        """The file and the modules and packages beside it that it imports, found without running them."""
+        folder, found, queue = self.path.parent, set(), [self.path]
+        while queue:
+            path = queue.pop()
+            if path not in found:
+                found.add(path)
+                for name in _imports(path):
+                    queue += [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
+        return {path.relative_to(folder).as_posix(): path for path in sorted(found)}
+
+    def digest(self) -> str:
+        return files.digest(sorted(files.file_digest(path) for path in self.source_files().values()))
+
+    def call(self, **given: Any) -> Any:
+        factory = getattr(_import(self.path, self.digest(), tuple(self.source_files())), self.name, None)
+        if not callable(factory):
+            raise UserError(f"{self.section}.factory: {self.path} has no function or class named {self.name}.")
+        arguments = {**self.args, **given}
+        try:
+            inspect.signature(factory).bind(**arguments)
+        except TypeError as error:
+            wanted = " and ".join([*given, f"{self.section}.args"])
+            raise UserError(f"{self.name} in {self.path} must take {wanted}: {error}.") from None
+        return factory(**arguments)
+
+
+def used_by(settings: Settings) -> list[UserCode]:
+    sections = {section: getattr(settings, section) for section in SECTIONS}
+    return [UserCode.of(section, values) for section, values in sections.items() if values.factory]
+
+
+def locate(values: Flat, config_dirs: Sequence[Path]) -> Flat:
+    """Each factory among `values`, with the absolute path of its file."""
+    located = {}
+    for section in SECTIONS:
+        key = f"{section}.factory"
+        if key not in values:
+            continue
+        if not (match := re.fullmatch(r"(.+\.py):(\w+)", str(values[key]))):
+            raise UserError(f"{key}={values[key]} should read FILE.py:FUNCTION.")
+        file, name = match.groups()
+        folders = [*(folder / section for folder in config_dirs), *config_dirs, Path.cwd()]
+        paths = [folder / Path(file).expanduser() for folder in folders]
+        if not (path := next(filter(Path.is_file, paths), None)):
+            raise UserError(f"{key} names {file}, which is not in {' or '.join(map(str, folders))}.")
+        located[key] = f"{path.absolute()}:{name}"
+    return located
+
+
+def names(settings: Settings) -> Flat:
+    """For a run's identity, where a file counts by its content and not by its place."""
+    return {f"{code.section}.factory": code.name for code in used_by(settings)}
+
+
+def digests(settings: Settings) -> Flat:
+    return {f"{code.section}.source": code.digest() for code in used_by(settings)}
+
+
+def check_unchanged(settings: Settings, identity: Flat) -> None:
+    for code in used_by(settings):
+        if code.digest() != identity[f"{code.section}.source"]:
+            raise UserError(f"The code of {code.path} has changed since this run was planned or started.")
+
+
+def copy_into(run: Path, settings: Settings) -> None:
+    for code in used_by(settings):
+        for name, path in code.source_files().items():
+            files.write(run / COPY_FOLDER / name, path.read_bytes())
+
+
+def from_copy(run: Path, settings: Settings, allowed: bool, switch: str) -> Settings:
+    """Point the settings at the run's copy of the code, which runs only if the user allows it with `switch`."""
+    for code in used_by(settings):
+        copy = (run / COPY_FOLDER / code.path.name).absolute()
+        if not allowed:
+            raise UserError(f"Opening {run} would run the Python code in {copy}. If you trust it, add {switch}.")
+        settings = settings.changed({f"{code.section}.factory": f"{copy}:{code.name}"})
+    return settings
+
+
+def _imports(path: Path) -> set[str]:
+    try:
+        tree = ast.parse(path.read_bytes())
+    except SyntaxError as error:
+        raise UserError(f"{path}, line {error.lineno}: {error.msg}.") from None
+    modules = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            modules.add(node.module)
+    return {module.partition(".")[0] for module in modules}
+
+
+@cache
+def _import(path: Path, digest: str, source_files: tuple[str, ...]) -> ModuleType:
+    # Another run's files of the same names may have been imported before.
+    for relative in source_files:
+        name = ".".join(Path(relative).with_suffix("").parts).removesuffix(".__init__")
+        if name in _imported_modules:
+            sys.modules.pop(name, None)
+    module = ModuleType(f"wrn_train_user_{digest}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    before = set(sys.modules)
+    sys.path.insert(0, str(path.parent))
+    # No bytecode: it is matched to its source by whole seconds, so it could hide a quick edit.
+    write_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    finally:
+        sys.dont_write_bytecode = write_bytecode
+        _imported_modules.update(sys.modules.keys() - before)
+    return module

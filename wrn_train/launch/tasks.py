@@ -1,0 +1,97 @@
+"""What Hydra runs for one composed config."""
+
+import logging
+import os
+import signal
+import sys
+
+import yaml
+from omegaconf import DictConfig
+
+from wrn_train import logs
+from wrn_train.errors import UserError
+from wrn_train.launch import compose, job, launcher
+from wrn_train.launch.processes import Job
+from wrn_train.placement import Placement
+from wrn_train.runs import overview
+from wrn_train.runs.plan import Plan
+from wrn_train.signals import Interrupted, stop
+
+log = logging.getLogger(__name__)
+
+
+class JobFailed(Exception):
+    """The job's own processes have said why."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return f"Exit status {self.status}."
+
+
+def show_config(config: DictConfig) -> None:
+    hydra_config = compose.current()
+    settings = (compose.plan_job if config.resume else compose.resolve_job)(config, hydra_config).settings
+    print(yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False), end="")
+
+
+def train(config: DictConfig) -> float | None:
+    hydra_config = compose.current()
+    plan = compose.plan_job(config, hydra_config)
+    ranks = Placement.current().ranks
+    if plan.settings.dry_run:
+        _print_plan(plan)
+        return None
+    if ranks > 1:
+        if plan.settings.devices not in (1, ranks) and not plan.settings.resume:
+            raise UserError(f"devices={plan.settings.devices}, but torchrun started {ranks} processes. Leave it out.")
+        job.execute(plan)  # even a finished run: only rank 0 is sure to see the folder
+    elif plan.done:
+        overview.closing(plan.folder, already=True)
+    elif "SUBMITIT_FOLDER" in os.environ:
+        _supervise_for_submitit(plan, compose.is_tuning(hydra_config))
+    elif plan.settings.devices > 1:
+        supervise(plan)
+    else:
+        job.execute(plan)
+    return launcher.objective(plan)
+
+
+def _print_plan(plan: Plan) -> None:
+    from wrn_train.models.cost import cost_of
+
+    settings = plan.settings
+    cost = cost_of(settings.model, settings.data.image_size, plan.sizes.classes)
+    if settings.init_from and not (plan.folder.started or plan.extends):
+        from wrn_train.training import parts
+
+        parts.starting_weights(plan)
+    overview.opening(plan, cost.parameters, cost.macs, f"{settings.device}, precision {settings.precision}")
+    overview.line("Cost", f"{cost.training_flops(plan.images_in_all) / 1e15:,.4g} PFLOP of training")
+    overview.line("State", " ".join(launcher.outcome(plan)).strip())
+    log.info("Dry run: nothing was written.")
+
+
+def supervise(plan: Plan) -> None:
+    running = Job(plan)
+    if status := running.wait():
+        if running.cause_of_death:
+            raise UserError(f"A process of the run ended: {running.cause_of_death} The same command resumes.")
+        raise JobFailed(status)
+
+
+def _supervise_for_submitit(plan: Plan, tuning: bool) -> None:
+    """submitit requeues a job and exits inside its SIGUSR2 handler, so that handler must wait for the save."""
+    requeue = signal.getsignal(signal.SIGUSR2)
+    # Slurm's SIGTERM comes before the signal to requeue, and a job that obeyed it would be lost.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with logs.to_console(sys.stdout), stop.listening():
+        try:
+            supervise(plan)
+        except (Interrupted, JobFailed, UserError):
+            if stop.number == signal.SIGUSR2 and callable(requeue):
+                requeue(signal.SIGUSR2, None)
+            if stop.number or not tuning:
+                raise

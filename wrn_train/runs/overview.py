@@ -1,0 +1,94 @@
+"""The lines with which a run opens and closes."""
+
+import logging
+
+from wrn_train.config.base import show
+from wrn_train.config.settings import Settings
+from wrn_train.runs.folder import RunFolder
+from wrn_train.runs.plan import Plan
+from wrn_train.runs.record import Session
+
+log = logging.getLogger(__name__)
+PREPROCESSING = {"meanstd": "mean/std normalisation", "div255": "pixels divided by 255", "zca": "ZCA whitening"}
+
+
+def line(label: str, text: str) -> None:
+    log.info(f"{label:<11}{text}")
+
+
+def _epochs(count: int) -> str:
+    return "1 epoch" if count == 1 else f"{count} epochs"
+
+
+def opening(plan: Plan, parameters: int, macs: int, device: str) -> None:
+    settings, sizes, side = plan.settings, plan.sizes, plan.settings.data.image_size
+    line("Network", f"{settings.model.title}: {parameters:,} parameters, {macs / 1e6:,.1f}M MACs per image")
+    validation = f"{sizes.val:,} validation, " if sizes.val else ""
+    counts = f"{sizes.train:,} training, {validation}{sizes.test:,} test"
+    line("Data", f"{settings.data.name} ({plan.data_place}): {counts} images at {side}x{side}, {sizes.classes} classes")
+    for note in plan.notes:
+        line("", note)
+    line("Recipe", f"{plan.recipe}")
+    line("", _optimisation(settings))
+    line("", _inputs(settings))
+    line("Departures", "; ".join(plan.departures) or "none")
+    line("Device", device)
+    line("Run folder", str(plan.folder))
+
+
+def _optimisation(settings: Settings) -> str:
+    optim, schedule, train = settings.optim, settings.schedule, settings.train
+    if schedule.kind == "cosine":
+        course = "cosine"
+    elif schedule.milestones:
+        course = f"x{show(schedule.gamma)} after {', '.join(f'{epoch:.4g}' for epoch in schedule.milestones)}"
+    else:
+        course = "constant"
+    parts = [_epochs(train.epochs), f"batch {train.batch_size}", f"lr {show(optim.lr)} ({course})"]
+    if schedule.warmup_epochs:
+        parts.append(f"warm-up for {schedule.warmup_epochs:.4g} epochs")
+    parts.append(f"{'Nesterov momentum' if optim.nesterov else 'momentum'} {show(optim.momentum)}")
+    parts.append(f"weight decay {show(optim.weight_decay)}")
+    if not optim.decay_bn_and_biases:
+        parts.append("none on BN and biases")
+    extras = {"label smoothing": train.label_smoothing, "clipping at": optim.clip_norm, "EMA": optim.ema_decay}
+    parts += [f"{name} {show(value)}" for name, value in extras.items() if value]
+    return ", ".join(parts)
+
+
+def _inputs(settings: Settings) -> str:
+    augment = settings.augment
+    parts = [PREPROCESSING[settings.data.preprocessing]]
+    if settings.model.layout == "imagenet":
+        parts.append("random resized crops")
+    if augment.crop_padding:
+        parts.append(f"crops padded by {augment.crop_padding} ({augment.padding})")
+    if augment.flip:
+        parts.append("flips")
+    if augment.trivial:
+        parts.append("TrivialAugment")
+    for name in ("jitter", "lighting", "cutout", "mixup", "cutmix"):
+        if strength := getattr(augment, name):
+            parts.append(f"{name} {show(strength)}")
+    return ", ".join(parts)
+
+
+def speed(session: Session) -> None:
+    text = ", ".join(name for name, on in session.speed.items() if on) or "no features"
+    if session.speed_checked:
+        text += f"; checked on this card: {', '.join(session.speed_checked)}"
+    line("Speed", text)
+
+
+def closing(folder: RunFolder, already: bool = False) -> None:
+    result = folder.result()
+    val = f", validation error {result['val_error']:.2f}%" if "val_error" in result else ""
+    log.info(
+        f"{'Already finished' if already else 'Finished'}: test error {result['test_error']:.2f}% "
+        f"(top-5 {result['test_top5_error']:.2f}%){val} after {_epochs(result['epochs'])}, in {folder}"
+    )
+    if already:
+        if result["departures"]:
+            line("Departures", "; ".join(result["departures"]))
+        if folder.record().code_changed:
+            log.info("The code of wrn-train has changed since. To train again, add run.tag=NAME.")

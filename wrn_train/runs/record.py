@@ -1,0 +1,74 @@
+"""What run.json holds."""
+
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+import wrn_train
+from wrn_train import files
+from wrn_train.config.base import Flat, flatten, show
+from wrn_train.config.settings import Settings
+
+State = Literal["running", "interrupted", "failed", "diverged", "finished"]
+
+
+class Session(BaseModel):
+    """The part of a run between one start and the next stop, and what it ran on."""
+
+    from_epoch: float
+    device: str
+    hardware: str
+    ranks: int
+    threads: int
+    bn_batch_size: int
+    precision: str
+    deterministic: bool
+    speed: dict[str, bool]
+    speed_checked: list[str] = Field(default_factory=list)  # features that passed the start-up check
+    speed_dropped: dict[str, str] = Field(default_factory=dict)  # features that were given up, and why
+    versions: dict[str, str]
+
+    def changes_from(self, earlier: "Session") -> list[str]:
+        ignored = {"from_epoch", "speed_checked", "speed_dropped"}
+        old, new = (flatten(session.model_dump(exclude=ignored)) for session in (earlier, self))
+        return [f"{key} {show(old.get(key))} -> {show(value)}" for key, value in new.items() if old.get(key) != value]
+
+
+class Record(BaseModel):
+    """A run's settings, identity and history."""
+
+    state: State = "running"
+    reason: str = ""
+    version: str = wrn_train.__version__
+    command: str
+    settings: Settings
+    identity: Flat
+    recipe: str
+    departures: list[str]
+    data_departure: str | None = None
+    extends: str | None = None
+    parameters: int
+    train_digest: str
+    test_digest: str
+    sessions: list[Session] = Field(default_factory=list)
+
+    @property
+    def digests(self) -> tuple[str, str]:
+        return self.train_digest, self.test_digest
+
+    @property
+    def recipe_name(self) -> str:
+        return self.recipe.partition(" for ")[0]
+
+    @property
+    def code_changed(self) -> bool:
+        """Whether wrn-train has changed since the run was last trained."""
+        return bool(self.sessions) and self.sessions[-1].versions["code"] != code_digest()
+
+
+@cache
+def code_digest() -> str:
+    package = Path(wrn_train.__file__).parent
+    return files.digest([files.file_digest(path) for path in sorted(package.rglob("*.py"))])

@@ -1,0 +1,1 @@
+"""What changes the time and never the maths: rewrites of the network, compilation, graphs, and their check."""

@@ -1,0 +1,110 @@
+"""From a plan to the trainer's parts: the one place that knows which parts a run has."""
+
+import logging
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from wrn_train.config import user_code
+from wrn_train.config.settings import Settings
+from wrn_train.data import sources
+from wrn_train.data.augment import Augment
+from wrn_train.data.device import DeviceSplits
+from wrn_train.data.images import short_side_for
+from wrn_train.data.loader import Loader, evaluation_batch_size
+from wrn_train.data.normalize import Normalize
+from wrn_train.data.pixels import all_as_pixels
+from wrn_train.data.randomness import seed_generators
+from wrn_train.data.splits import Dataset
+from wrn_train.data.workers import Workers
+from wrn_train.errors import UserError
+from wrn_train.models.cost import Cost
+from wrn_train.models.create import build, head_names
+from wrn_train.models.weights import read_weight_file, start_from
+from wrn_train.runs.checkpoint import Tensors, read_weights
+from wrn_train.runs.folder import RunFolder
+from wrn_train.runs.plan import Plan, weights_digest
+from wrn_train.speed.network import FastNetwork
+from wrn_train.training.average import WeightAverage
+from wrn_train.training.objectives import build_objective
+from wrn_train.training.optimizers import build_optimizer
+from wrn_train.training.ranks import Ranks
+from wrn_train.training.schedules import build_schedule
+from wrn_train.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+def build_trainer(settings: Settings, network: FastNetwork, data: Loader, ranks: Ranks) -> Trainer:
+    optim = settings.optim
+    return Trainer(
+        network,
+        build_objective(settings),
+        build_optimizer(optim, network),
+        build_schedule(settings, len(data.batch_sizes)),
+        data,
+        clip_norm=optim.clip_norm,
+        average=WeightAverage(network, optim.ema_decay) if optim.ema_decay else None,
+        ranks=ranks,
+    )
+
+
+def new_network(plan: Plan, weights: Tensors | None = None) -> nn.Module:
+    """The plain network, with the same weights at every call."""
+    settings = plan.settings
+    user_code.check_unchanged(settings, plan.identity)
+    seed_generators(torch.device("cpu"), settings.seed)
+    network = build(settings.model, plan.sizes.classes, settings.init)
+    if weights:
+        network.load_state_dict(weights)
+    return network
+
+
+def check_batch_norm(plan: Plan, ranks: Ranks, cost: Cost) -> None:
+    shards = plan.shards(ranks.rank, ranks.count)
+    if cost.smallest_bn_area == 1 and any(1 in shards.all_parts(total) for total in set(plan.batch_sizes)):
+        raise UserError(
+            "A batch or its share on one device would hold a single image, which leaves a BN layer one value "
+            "per channel. Set train.drop_last=true, or change train.batch_size or data.image_size."
+        )
+
+
+def read_data(plan: Plan) -> Dataset:
+    data = plan.settings.data
+    source = sources.find(data)
+    if source.fingerprint != plan.identity.get("data.content"):
+        raise UserError(f"The images in {source.place} have changed since this run was planned. Repeat the command.")
+    dataset = source.read().select(data)
+    return all_as_pixels(dataset, data.image_size, data.workers) if plan.settings.model.layout == "cifar" else dataset
+
+
+def build_loader(
+    plan: Plan, dataset: Dataset, normalize: Normalize, device: torch.device, ranks: Ranks, resident: bool
+) -> Loader:
+    settings, size = plan.settings, plan.settings.data.image_size
+    workers = None
+    if settings.model.layout == "imagenet":
+        short_side = short_side_for("imagenet", size, size)
+        workers = Workers(dataset.splits, size, short_side, settings.data.workers, pin=device.type == "cuda")
+    splits = DeviceSplits(dataset.splits, device, resident, workers)
+    test_batch_size = evaluation_batch_size(device, size, plan.bn_batch_size(ranks.count))
+    augment = Augment(settings.augment, normalize, size)
+    return Loader(settings, splits, augment, plan.shards(ranks.rank, ranks.count), test_batch_size)
+
+
+def starting_weights(plan: Plan, classes: list[str] | None = None) -> Tensors:
+    """The network's first weights under init_from. Without `classes`, this only checks that they fit."""
+    origin, network = str(plan.settings.init_from), new_network(plan)
+    if weights_digest(origin) != plan.identity["init_from"]:
+        raise UserError(f"init_from={origin} has changed since this run was planned.")
+    if Path(origin).is_file():
+        weights, other_classes = read_weight_file(Path(origin)), False
+    else:
+        folder = RunFolder.existing(origin)
+        weights, other_classes = read_weights(folder), folder.classes()[0] != classes
+    head = head_names(plan.settings.model, network, plan.sizes.classes)
+    new_head = start_from(network, weights, origin, head, other_classes)
+    if classes:
+        log.info(f"Starting from {origin}, with {'a new head, as the classes differ' if new_head else 'its head'}.")
+    return network.state_dict()
