@@ -1,0 +1,127 @@
+"""The command's real CUDA code, on a GPU whose kernels do nothing."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import dry_gpu
+import pytest
+import sample_data
+from helpers import only_run, read_json, write_images
+
+pytestmark = pytest.mark.skipif(bool(dry_gpu.why_unavailable()), reason=str(dry_gpu.why_unavailable()))
+SHORT = ["data=synthetic", "data.train_size=2500", "train.epochs=2"]  # 19 batches, and a short one
+
+
+@pytest.fixture(scope="session")
+def dry_environment(tmp_path_factory):
+    return dry_gpu.build(tmp_path_factory.mktemp("dry-gpu"))
+
+
+@pytest.fixture
+def dry(dry_environment):
+    """Runs wrn-train, holds it to what every run must meet, and gives what each rank saw."""
+
+    def run(card, *words, status=0, faults=0, **variables):
+        environment = os.environ | dry_environment | dry_gpu.CARDS[card] | {"WRN_TRAIN_CACHE": "cache"}
+        environment |= {f"DRY_GPU_{name.upper()}": str(value) for name, value in variables.items()}
+        command = [sys.executable, dry_gpu.HERE / "probe.py", *words, "run.checkpoint_seconds=600"]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+        assert done.returncode == status, done.stderr
+        assert done.stderr.count("Dry GPU:") == faults, done.stderr
+        assert "Warning" not in done.stderr
+        reports = [json.loads(path.read_text()) for path in sorted(Path().glob("probe-*.json"))]
+        assert not any(report["recompiled"] for report in reports)
+        return reports
+
+    return run
+
+
+def assert_replays(report, launches=10, graphs_per_step=1):
+    """Steps are few launches each, at most 16 are in flight, and no wait leaves the card idle."""
+    steps = report["per_step"]
+    assert max(step["launches"] for step in steps) <= launches
+    assert sum(step["waits"] for step in steps) <= len(steps) / 8 + 1
+    assert not any(step["drains"] for step in steps)
+    assert report["most_in_flight"] <= 16 * graphs_per_step
+    assert report["peak"] <= 1.1 * report["training_peak"]  # with graphs, evaluation and the check
+
+
+def session():
+    return read_json(only_run(), "run.json")["sessions"][-1]
+
+
+def test_the_headline_command_compiles_checks_replays_stops_and_resumes(dry):
+    words = ["model=wrn28_10", "data=cifar100", f"data.root={sample_data.random_cifar100(Path('cifar'))}"]
+    (first,) = dry("H100", *words, status=143, stop_after=400)
+    assert (first["steps"], first["compiled"], first["verdicts"]) == (400, 2, 3)
+    assert_replays(first)
+    assert first["peak"] < 2.2e9
+    assert (session()["precision"], session()["speed_checked"]) == ("bf16", ["channels_last", "compile", "graph"])
+
+    (second,) = dry("H100", *words, status=143, stop_after=40)
+    assert (session()["from_epoch"], second["verdicts"]) == (pytest.approx(400 / 390, abs=1e-4), 0)
+    assert session()["speed"]["compile"]
+    assert_replays(second)
+
+
+@pytest.mark.parametrize(
+    ("card", "model", "gigabytes"),
+    [("T4", "wrn28_10", 2.2), ("H100", "pyramidnet110_a270", 4), ("T4", "pyramidnet272_a200", 14.2)],
+)
+def test_the_papers_networks_replay_within_their_memory(dry, card, model, gigabytes):
+    (report,) = dry(card, f"model={model}", *SHORT)
+    assert_replays(report)
+    result = read_json(only_run())
+    assert (result["precision"], result["speed_dropped"]) == ("fp16" if card == "T4" else "bf16", {})
+    assert report["peak"] < gigabytes * 1e9
+
+
+def test_compiled_units_with_every_option_replay(dry):
+    network = [
+        "model=pyramidnet",
+        "model.depth=173",
+        "model.block=bottleneck",
+        "model.alpha=0.6",
+        "model.shakedrop=0.5",
+    ]
+    options = ["recipe=modern", "augment.cutmix=1", "train.micro_batches=2", "train.drop_last=false"]
+    (report,) = dry("T4", *network, *options, *SHORT, "speed.compile=true")
+    assert report["compiled"] > 2
+    assert_replays(report, launches=12)
+
+
+@pytest.mark.parametrize("card", dry_gpu.CARDS)
+def test_streamed_imagenet_batches_reach_a_graph(dry, card):
+    words = ["model=resnet18", "data=folder", "data.root=images", "train.epochs=2", "train.batch_size=64"]
+    write_images("images/train", count=90)
+    write_images("images/val", count=50, seed=1)
+    (report,) = dry(card, *words, "data.workers=1")
+    assert max(step["launches"] for step in report["per_step"]) <= 10
+    assert not any(step["drains"] for step in report["per_step"])
+    (least,) = dry(card, *words, "data.workers=0", "data.test_size=1", "speed.check=false")
+    assert report["peak"] <= 1.1 * least["peak"]
+
+
+@pytest.mark.parametrize("card", dry_gpu.CARDS)
+def test_two_ranks_replay_around_one_all_reduce(dry, card):
+    reports = dry(card, "model=wrn40_4", *SHORT, "devices=2", count=2)
+    assert len(reports) == 2
+    for report in reports:
+        assert_replays(report, launches=12, graphs_per_step=2)
+
+
+def test_imagenet_networks_keep_ddp(dry):
+    words = ["model=resnet18", "data=folder", f"data.root={write_images('images', count=40)}", "data.workers=0"]
+    reports = dry("H100", *words, "train.epochs=1", "train.batch_size=64", "devices=2", count=2)
+    assert [report["replays"] for report in reports] == [0, 0]
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_broken_capture_starts_again_without_graphs(dry, devices):
+    words = ["model=wrn16_4", *SHORT, "train.epochs=1", f"devices={devices}"]
+    reports = dry("H100", *words, count=devices, break_capture=1, faults=2 * devices)
+    assert [report["replays"] for report in reports] == [0] * devices
+    assert "graph" in read_json(only_run())["speed_dropped"]
