@@ -1,21 +1,108 @@
-# `settings` declares every key as null, which means: as the recipe or the default has it.
-# Without model= and data=, a run is wrn28_10 on cifar10; without recipe=, the model names its own.
+# Every setting, with its default. Each entry of `defaults` overrides those above it, and the command line overrides all.
+# docs/settings.md says more about each.
 defaults:
-  - settings
   - _self_
-  - model: null
-  - data: null
-  - recipe: null
+  - recipe: wrn          # a model's file names its own paper's
+  - recipe_for: cifar10  # the data set whose numbers the recipe uses; it follows from data and model
+  - data: cifar10
+  - model: default       # wrn28_10, unless init_from or model.factory names another
   - experiment: null
   - override hydra/sweeper: tables
   - override hydra/launcher: processes
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-# Spelled out because Hydra's own settings refer to them.
-devices: 1
+model:
+  family: null            # wrn, pyramidnet, preresnet or resnet
+  layout: cifar           # cifar: three groups, small images; imagenet: four stages, 7x7 stem
+  depth: 0
+  width: 1                # WRN's k
+  alpha: 0                # how much a PyramidNet widens
+  widening: additive      # or multiplicative
+  block: null             # basic or bottleneck, or for a WRN its kernels: B(3,1,3); null is the family's usual one
+  blocks_per_group: null  # for WRN's Table 3
+  unit: null              # a to d, from PyramidNet's Table 3; null is the family's usual one
+  shortcut: d             # a to d, from PyramidNet's Table 2
+  dropout: 0              # a rate, or paper: 0.4 on SVHN, else 0.3
+  stochastic_depth: 0     # the probability that the last unit is dropped
+  shakedrop: 0            # the probability that the last unit is shaken
+  factory: null           # FILE.py:FUNCTION, for your own network
+  args: {}                # its arguments
+
+data:
+  name: null
+  root: null              # null: WRN_TRAIN_<NAME>_ROOT, or else the cache
+  train_size: null        # a class-balanced subset
+  test_size: null
+  val_size: 0             # images held out of training
+  image_size: null        # the recipe gives 32, or 224 for an ImageNet network
+  preprocessing: meanstd  # meanstd, div255 or zca
+  workers: null           # processes that decode files; null: one per core, up to 16
+
+# The recipe fills in the next five sections. Here each option is off.
+augment:
+  flip: false
+  crop_padding: 0
+  padding: zeros          # reflect, zeros (after normalising) or black (before)
+  jitter: 0               # of brightness, contrast and saturation
+  lighting: 0             # ImageNet's PCA noise
+  trivial: false          # TrivialAugment
+  cutout: 0               # the side of the hole
+  mixup: 0                # its alpha
+  cutmix: 0               # its alpha
+  mix_probability: 1      # the share of batches that are mixed
+
+init:
+  conv: fan_in            # or fan_out
+  bn_scale: one           # or uniform
+
+optim:
+  lr: null
+  momentum: 0
+  nesterov: false
+  weight_decay: 0
+  decay_bn_and_biases: true
+  clip_norm: 0            # the largest norm of the whole gradient
+  ema_decay: 0            # evaluate and save a moving average of the weights
+
+schedule:
+  kind: step              # or cosine
+  milestones: []          # the rate drops after these epochs; a recipe's scale with train.epochs
+  gamma: 1                # the factor of each drop
+  warmup_epochs: 0
+
+train:
+  epochs: null
+  batch_size: null        # over all devices
+  micro_batches: 1        # split each device's share, for a small card
+  drop_last: false        # leave out the short last batch
+  label_smoothing: 0
+
+speed:                    # auto, true or false; none changes the maths
+  graph: auto             # replay the step as a CUDA graph
+  compile: auto           # torch.compile
+  padding: auto           # round a PyramidNet's widths up
+  channels_last: auto
+  resident: auto          # keep small images on the device
+  check: true             # on a GPU, compare these with the plain way before training
+
 run:
   root: runs
+  dir: null               # one run's folder, in place of a name under run.root
+  tag: null               # makes a fresh run of the same settings
+  checkpoint_seconds: null  # null: paced by their cost
+  test_crops: []          # further crop sizes at which the final weights are evaluated
+
+seed: 0
+device: auto              # cpu, cuda or cuda:N
+devices: 1                # GPUs for one run
+jobs: null                # jobs at once under -m; null: one per GPU
+precision: auto           # fp32, bf16 or fp16
+deterministic: false      # bit-identical runs on a GPU
+init_from: null           # a run or a file of weights to start from
+resume: null              # a run to continue from its own settings
+allow_code: false         # run the Python code that is kept in a run folder
+dry_run: false            # check and print the plan, and write nothing
 
 hydra:
   # A run names its own folder, so Hydra is kept from making one.

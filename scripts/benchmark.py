@@ -85,8 +85,8 @@ class Benchmark:
         return max(conv, rate(side**3, lambda: matrix @ matrix))
 
     def settings(self, words: list[str]) -> Settings:
-        with composer([]) as compose:
-            return compose(parse([*words, f"device={self.device}"]).overrides).settings
+        with composer() as composing:
+            return composing.resolve(parse([*words, f"device={self.device}"]).overrides).settings
 
     def record(self, result: Result) -> Result:
         if self.options.out:

@@ -17,9 +17,10 @@ from PIL import Image
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from wrn_train.config import presets
-from wrn_train.config.base import flatten, nest
+from wrn_train.config import presets, recipes
 from wrn_train.config.resolve import resolve
+from wrn_train.config.settings import DataSettings
+from wrn_train.data import sources
 from wrn_train.training.trainer import Trainer
 
 REPOSITORY = Path(__file__).parents[1]
@@ -54,8 +55,16 @@ class Outcome(NamedTuple):
 
 def settings_for(model="wrn28_10", recipe=None, **values):
     """Settings without Hydra. A double underscore stands for a dot."""
-    chosen = flatten({"model": presets.load("model", model)}) | {k.replace("__", "."): v for k, v in values.items()}
-    return resolve(nest(chosen) | {"recipe": recipe and presets.load("recipe", recipe)}).settings
+    given = {key.replace("__", "."): value for key, value in values.items()}
+    chosen = {"data.name": "cifar10"} | presets.merged(presets.layers(f"model/{model}")) | given
+    own = presets.recipe_of_model(model)
+    loaded = recipes.load(recipe or own, chosen.get("model.layout", "cifar"), chosen["data.name"])
+    return resolve(chosen, given, loaded, own).settings
+
+
+def source(name, root=None):
+    sources._find.cache_clear()
+    return sources.find(DataSettings(name=name, root=root and str(root), image_size=32))
 
 
 def only_run(root="runs"):

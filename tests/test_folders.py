@@ -7,11 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
-from helpers import SHORT, SMALL_NETWORK, assert_same_run, contents, only_run, read_json, signal_at, write_images
+from helpers import (
+    SHORT,
+    SMALL_NETWORK,
+    assert_same_run,
+    contents,
+    only_run,
+    read_json,
+    signal_at,
+    source,
+    write_images,
+)
 from PIL import Image
 from safetensors.torch import load_file
 
-from wrn_train.data import folder, imagenet
+from wrn_train.data import imagenet
 from wrn_train.errors import UserError
 from wrn_train.training.trainer import Trainer
 
@@ -21,7 +31,7 @@ WNIDS = ("n01", "n02", "n03")
 
 
 def read(root="data"):
-    return folder.find(Path(root), True).read()
+    return source("folder", root).read()
 
 
 def labelled(split, classes):
@@ -37,13 +47,13 @@ def test_classes_are_matched_by_name_and_clutter_is_passed_over(name):
         Path("data/train", clutter).touch()
     dataset = read()
     assert dataset.classes == ["caf\u00e9", "dog", "eel"]
-    assert (len(dataset.train), dataset.test.labels.tolist(), dataset.val) == (18, [0, 2], None)
+    assert (len(dataset.train), dataset.test.labels.tolist(), dataset.sizes.val) == (18, [0, 2], 0)
 
 
 def test_given_both_val_is_for_tuning_and_test_for_the_result():
     for seed, (name, count) in enumerate((("train", 5), ("val", 2), ("test", 3))):
         write_images(f"data/{name}", count=count, seed=seed)
-    assert [len(split) for split in read().splits.values()] == [15, 9, 6]
+    assert {name: len(split) for name, split in read().splits.items()} == {"train": 15, "test": 9, "val": 6}
 
 
 def test_without_a_split_a_fixed_part_is_held_out(cli):
@@ -170,7 +180,7 @@ VAL = {f"ILSVRC2012_val_0000000{number}.JPEG": wnid for number, wnid in ((1, "n0
 def test_imagenets_layouts_give_the_same_data_set():
     roots = [write_imagenet(layout) for layout in ("folders", "kaggle", "official")]
     datasets = [
-        imagenet.find(root, True).read() for root in (*roots, roots[1] / "ILSVRC", roots[1] / "ILSVRC/Data/CLS-LOC")
+        source("imagenet", root).read() for root in (*roots, roots[1] / "ILSVRC", roots[1] / "ILSVRC/Data/CLS-LOC")
     ]
     assert len({dataset.fingerprint for dataset in datasets}) == 1
     assert all(labelled(dataset.test, WNIDS) == VAL for dataset in datasets)
@@ -195,13 +205,13 @@ def test_a_val_image_without_a_label_is_named():
 
 def test_imagenet_is_listed_again_only_when_it_changes(monkeypatch):
     root = write_imagenet("folders")
-    imagenet.find(root, True)
+    source("imagenet", root)
     listed, list_classes = [], imagenet.list_classes
     monkeypatch.setattr(imagenet, "list_classes", lambda f, c: listed.append(f.name) or list_classes(f, c))
-    assert (imagenet.find(root, True).sizes.train, listed) == (18, ["val"])
+    assert (source("imagenet", root).sizes.train, listed) == (18, ["val"])
     (root / "train/n01/n01_0_0.JPEG").unlink()
     os.utime(root / "train/n01", (1, 1))  # on a file system with a coarse clock, too
-    assert imagenet.find(root, True).sizes.train == 17
+    assert source("imagenet", root).sizes.train == 17
 
 
 @pytest.mark.parametrize("words", [LARGE, [*SMALL, "data.image_size=32"]], ids=["large", "32x32"])

@@ -5,14 +5,13 @@ import sys
 import pytest
 import torch
 import torchvision
+from helpers import settings_for
 from hypothesis import given
 from hypothesis import strategies as st
 from pytorchcv.model_provider import get_model
 from torch import nn
 
 from wrn_train import create_model
-from wrn_train.config import presets
-from wrn_train.config.network import parse_model
 from wrn_train.errors import UserError
 from wrn_train.models.cost import measure
 from wrn_train.models.network import Network
@@ -84,10 +83,8 @@ COUNTS += [(name, 1000, count) for name, count in IMAGENET_COUNTS.items()]
 
 @pytest.mark.parametrize(("name", "classes", "count"), COUNTS)
 def test_parameter_count(name, classes, count):
-    values = presets.load("model", name)
-    del values["recipe"]
     with torch.device("meta"):
-        network = Network(parse_model(values), classes)
+        network = Network(settings_for(name).model, classes)
     assert sum(parameter.numel() for parameter in network.parameters()) == count
 
 

@@ -39,7 +39,7 @@ def own_files():
 def test_it_trains_and_resumes_exactly_even_if_it_needs_contiguous_tensors(cli):
     outcome = cli("wrn-train", *WORDS, "run.dir=whole").ok()
     assert "Going on without speed.channels_last" in outcome.err
-    assert "pyramidnet for CIFAR-10" in outcome.out
+    assert "pyramidnet for synthetic, with its CIFAR-10 settings" in outcome.out
     with signal_at(3):
         cli("wrn-train", *WORDS, "run.dir=parts")
     cli("wrn-train", *WORDS, "run.dir=parts", "speed.channels_last=true").refused("view()")

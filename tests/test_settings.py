@@ -175,7 +175,11 @@ def test_a_users_yaml_as_editors_save_it(resolved, saved):
 
 @pytest.mark.parametrize(
     ("text", "named"),
-    [("# @package _global_\noptim: {rate: 1}", "optim.rate"), ("a: [", "YAML"), ("seed: 1", "@package")],
+    [
+        ("# @package _global_\noptim: {rate: 1}", "optim.rate"),
+        ("a: [", "YAML"),
+        ("optim: {lr: 1}\noptim.lr: 2", "twice"),
+    ],
 )
 def test_a_users_faulty_yaml(cli, text, named):
     Path("conf/experiment").mkdir(parents=True)
@@ -187,7 +191,9 @@ def test_a_users_faulty_yaml(cli, text, named):
     ("file", "text", "named"),
     [
         ("model/wrn16_4", "{family: wrn, depth: 10}", "name of its own"),
-        ("recipe/mine", "{extends: wrn, cifar10: {model: {dropout: 0.3}}}", "model.dropout"),
+        ("recipe/mine", "{defaults: [wrn], model: {dropout: 0.3}}", "model.dropout"),
+        ("recipe/mine", "{extends: wrn, cifar10: {train: {epochs: 100}}}", "CHANGELOG.md"),
+        ("recipe/mine", "defaults: [mine]", "leads back"),
     ],
 )
 def test_a_users_file_is_never_passed_over(cli, file, text, named):

@@ -19,10 +19,11 @@ from helpers import (
     read_json,
     settings_for,
     signal_at,
+    source,
 )
 from safetensors.torch import load_file
 
-from wrn_train.data import cifar, svhn
+from wrn_train.data import cifar
 from wrn_train.data.splits import Dataset, Split
 from wrn_train.errors import UserError
 
@@ -67,7 +68,7 @@ def test_cifar_as_users_have_it(small_cifar, binary, protocol):
     archive = pack(folder, f"packed/cifar-10-{'binary' if binary else 'python'}.tar.gz")
     before = contents(".")
     for root in (folder, folder.parent, archive, archive.parent):
-        dataset = cifar.find("cifar10", root).read()
+        dataset = source("cifar10", root).read()
         assert dataset.classes == NAMES
         assert np.array_equal(dataset.train.store, PIXELS[:50].reshape(50, 3, 32, 32).transpose(0, 2, 3, 1))
         assert np.array_equal(dataset.test.labels, LABELS[50:])
@@ -94,20 +95,20 @@ def test_a_pickle_cannot_run_code(small_cifar):
 
     (write_cifar10("data") / "data_batch_1").write_bytes(pickle.dumps({"data": Payload()}))
     with pytest.raises(UserError, match="mkdir"):
-        cifar.find("cifar10", Path("data")).read()
+        source("cifar10", Path("data")).read()
     assert not Path("ran").exists()
 
 
 def test_an_archive_is_never_unpacked_and_a_huge_one_is_refused_from_its_header(small_cifar):
     with tarfile.open("escape.tar", "w") as archive:
         archive.add(write_cifar10("data"), "../outside")
-    assert len(cifar.find("cifar10", Path("escape.tar")).read().train) == 50
+    assert len(source("cifar10", Path("escape.tar")).read().train) == 50
     assert not Path("../outside").exists()
     header = tarfile.TarInfo("data_batch_1")
     header.size = 1 << 40
     Path("huge.tar").write_bytes(header.tobuf() + bytes(1024))
     with pytest.raises(UserError, match="more than 1 GiB"):
-        cifar.find("cifar10", Path("huge.tar")).read()
+        source("cifar10", Path("huge.tar")).read()
 
 
 def test_cifar_trains_from_a_download(small_cifar, cli, monkeypatch):
@@ -144,12 +145,12 @@ def test_a_mirror_in_another_order_continues_a_run_and_other_images_do_not(small
 def test_subsets_are_balanced_disjoint_and_as_large_as_planned():
     pixels = RANDOM.integers(256, size=(400, 8, 8, 3), dtype=np.uint8)
     labels = RANDOM.permutation(np.repeat(range(4), [40, 60, 100, 200]))
-    dataset = Dataset("abcd", Split.of_pixels(pixels, labels), Split.of_pixels(pixels[::-1], labels))
+    dataset = Dataset("abcd", {"train": Split.of_pixels(pixels, labels), "test": Split.of_pixels(pixels[::-1], labels)})
     data = settings_for(data__train_size=82, data__val_size=40, data__test_size=20).data
     chosen = dataset.select(data)
     assert chosen.sizes == dataset.sizes.select(data)
     assert [np.bincount(s.labels).tolist() for s in chosen.splits.values()] == [[21, 21, 20, 20], [5] * 4, [10] * 4]
-    assert not set(chosen.train.rows) & set(chosen.val.rows)
+    assert not set(chosen.train.rows) & set(chosen.splits["val"].rows)
     assert set(dataset.select(settings_for(data__val_size=396).data).train.labels) == {0, 1, 2, 3}
 
 
@@ -163,7 +164,7 @@ def write_svhn(root):
 
 def test_svhn_joins_train_and_extra_under_its_recipe(cli):
     images = write_svhn("svhn")
-    dataset = svhn.find(Path()).read()
+    dataset = source("svhn", ".").read()
     assert np.array_equal(dataset.train.store[25], images[..., 25])
     assert dataset.train.labels.tolist() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 0] * 5
     out = cli("wrn-train", *SMALL_NETWORK, *SHORT, "data=svhn", "data.root=svhn").ok().out
@@ -180,7 +181,7 @@ def test_truncated_svhn(cli):
 
 
 def test_real_cifar100_is_the_same_in_both_versions(real_data):
-    python, binary = (cifar.find("cifar100", real_data / kind).read() for kind in ("python", "binary"))
+    python, binary = (source("cifar100", real_data / kind).read() for kind in ("python", "binary"))
     assert python.fingerprint == binary.fingerprint
     assert python.classes[:2] == ["apple", "aquarium_fish"]
     assert python.train.store.reshape(-1, 3).mean(0) == pytest.approx([129.304, 124.070, 112.434], abs=1e-3)

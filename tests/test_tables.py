@@ -19,9 +19,9 @@ TABLES = list(presets.available("table"))
 
 @pytest.fixture(scope="module")
 def cells():
-    with composer([]) as compose:
+    with composer() as composing:
         return {
-            (name, cell.row, cell.data): (cell, cell.settings and compose(cell_overrides(cell)).settings)
+            (name, cell.row, cell.data): (cell, cell.settings and composing.resolve(cell_overrides(cell)).settings)
             for name in TABLES
             for cell in load_table(name).cells
         }

@@ -10,12 +10,11 @@ import onnxruntime
 import pytest
 import torch
 import torchvision
-from helpers import SHORT, SMALL_DATA, SMALL_NETWORK, only_run, read_json, signal_at, weights, write_images
+from helpers import SHORT, SMALL_DATA, SMALL_NETWORK, only_run, read_json, signal_at, source, weights, write_images
 from PIL import Image
 from safetensors.torch import save_file
 
 import wrn_train
-from wrn_train.data import synthetic
 from wrn_train.data.images import centre_crop, read_image
 from wrn_train.data.normalize import STATISTICS, Normalize, mean_std
 from wrn_train.errors import UserError
@@ -131,7 +130,7 @@ def test_lesions_equal_deleting_each_branch(cli, words):
     assert [line["downsampling"] for line in lines] == list("001010")
     assert Image.open("figure4.png").width > Image.open("figure4.png").height
 
-    network, test = wrn_train.load("run"), synthetic.find().read().test
+    network, test = wrn_train.load("run"), source("synthetic").read().test
     inputs = torch.stack([network.preprocess(Image.fromarray(pixels)) for pixels in test.store])
     errors = []
     for unit in network.units:

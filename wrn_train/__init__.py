@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from wrn_train.inference.trained import load
+    from wrn_train.launch.api import train
     from wrn_train.models.create import create_model
 
 __version__ = "0.1.0"
-__all__ = ["create_model", "load"]
+__all__ = ["create_model", "load", "train"]
 
-_HOMES = {"create_model": "wrn_train.models.create", "load": "wrn_train.inference.trained"}
+_HOMES = {
+    "create_model": "wrn_train.models.create",
+    "load": "wrn_train.inference.trained",
+    "train": "wrn_train.launch.api",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -14,19 +14,23 @@ class DataMissing(UserError):
 
 
 class UnreadableImage(UserError):
-    pass
+    """An image file cannot be decoded."""
 
 
 class Diverged(UserError):
-    pass
+    """Training has produced a value that is not finite."""
 
 
 class OtherRankFailed(UserError):
+    """This rank only found that another is gone."""
+
     def __init__(self) -> None:
         super().__init__("Another rank failed or was killed. Repeat the command to resume from the last checkpoint.")
 
 
 class WorkerDied(UserError):
+    """A process that decodes images is gone."""
+
     def __init__(self, cause: BaseException) -> None:
         super().__init__(
             f"An image-loading worker died ({first_line(cause).strip()}). The usual cause is too little memory "

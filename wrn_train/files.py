@@ -46,6 +46,10 @@ def write_json(path: Path, value: Any) -> None:
     write(path, json.dumps(value, indent=2) + "\n")
 
 
+def user_path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111, as Path.expanduser raises on an unknown user
+
+
 def cache_dir() -> Path:
     return Path(os.environ.get("WRN_TRAIN_CACHE") or user_cache_path("wrn-train")).expanduser()
 

@@ -14,6 +14,8 @@ GRACE_SECONDS = 90
 
 
 class Interrupted(BaseException):
+    """A signal asked this process to stop."""
+
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
         self.number = number

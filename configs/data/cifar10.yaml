@@ -1,1 +1,3 @@
-name: cifar10
+# @package _global_
+data:
+  name: cifar10

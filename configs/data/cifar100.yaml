@@ -1,1 +1,6 @@
-name: cifar100
+# @package _global_
+defaults:
+  - override /recipe_for: cifar100
+
+data:
+  name: cifar100

@@ -1,1 +1,3 @@
-name: folder
+# @package _global_
+data:
+  name: folder

@@ -1,1 +1,3 @@
-name: imagenet
+# @package _global_
+data:
+  name: imagenet

@@ -1,1 +1,6 @@
-name: svhn
+# @package _global_
+defaults:
+  - override /recipe_for: svhn
+
+data:
+  name: svhn

@@ -1,1 +1,3 @@
-name: synthetic
+# @package _global_
+data:
+  name: synthetic

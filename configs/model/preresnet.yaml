@@ -1,4 +1,8 @@
+# @package _global_
 # Any pre-activation ResNet for small images: set model.depth and model.block.
-family: preresnet
-depth: 110
-recipe: resnet
+defaults:
+  - override /recipe: resnet
+
+model:
+  family: preresnet
+  depth: 110

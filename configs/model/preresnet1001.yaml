@@ -1,4 +1,8 @@
-family: preresnet
-depth: 1001
-block: bottleneck
-recipe: resnet
+# @package _global_
+defaults:
+  - override /recipe: resnet
+
+model:
+  family: preresnet
+  depth: 1001
+  block: bottleneck

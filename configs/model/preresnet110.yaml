@@ -1,3 +1,7 @@
-family: preresnet
-depth: 110
-recipe: resnet
+# @package _global_
+defaults:
+  - override /recipe: resnet
+
+model:
+  family: preresnet
+  depth: 110

@@ -1,4 +1,9 @@
-family: preresnet
-layout: imagenet
-depth: 200
-recipe: resnet
+# @package _global_
+defaults:
+  - override /recipe: resnet
+  - override /recipe_for: imagenet
+
+model:
+  family: preresnet
+  layout: imagenet
+  depth: 200

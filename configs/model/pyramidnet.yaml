@@ -1,5 +1,9 @@
+# @package _global_
 # Any PyramidNet: set model.depth, model.alpha, model.block and model.widening.
-family: pyramidnet
-depth: 110
-alpha: 48
-recipe: pyramidnet
+defaults:
+  - override /recipe: pyramidnet
+
+model:
+  family: pyramidnet
+  depth: 110
+  alpha: 48

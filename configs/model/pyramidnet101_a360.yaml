@@ -1,5 +1,10 @@
-family: pyramidnet
-layout: imagenet
-depth: 101
-alpha: 360
-recipe: pyramidnet
+# @package _global_
+defaults:
+  - override /recipe: pyramidnet
+  - override /recipe_for: imagenet
+
+model:
+  family: pyramidnet
+  layout: imagenet
+  depth: 101
+  alpha: 360

@@ -1,4 +1,8 @@
-family: pyramidnet
-depth: 110
-alpha: 48
-recipe: pyramidnet
+# @package _global_
+defaults:
+  - override /recipe: pyramidnet
+
+model:
+  family: pyramidnet
+  depth: 110
+  alpha: 48

@@ -1,4 +1,8 @@
-family: pyramidnet
-depth: 110
-alpha: 84
-recipe: pyramidnet
+# @package _global_
+defaults:
+  - override /recipe: pyramidnet
+
+model:
+  family: pyramidnet
+  depth: 110
+  alpha: 84

@@ -1,5 +1,9 @@
-family: pyramidnet
-depth: 110
-alpha: 4.75
-widening: multiplicative
-recipe: pyramidnet
+# @package _global_
+defaults:
+  - override /recipe: pyramidnet
+
+model:
+  family: pyramidnet
+  depth: 110
+  alpha: 4.75
+  widening: multiplicative

@@ -1,5 +1,9 @@
-family: pyramidnet
-depth: 164
-alpha: 270
-block: bottleneck
-recipe: pyramidnet
+# @package _global_
+defaults:
+  - override /recipe: pyramidnet
+
+model:
+  family: pyramidnet
+  depth: 164
+  alpha: 270
+  block: bottleneck

@@ -1,6 +1,11 @@
-family: pyramidnet
-layout: imagenet
-depth: 200
-alpha: 450
-dropout: 0.5
-recipe: pyramidnet
+# @package _global_
+defaults:
+  - override /recipe: pyramidnet
+  - override /recipe_for: imagenet
+
+model:
+  family: pyramidnet
+  layout: imagenet
+  depth: 200
+  alpha: 450
+  dropout: 0.5

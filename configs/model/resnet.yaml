@@ -1,4 +1,8 @@
+# @package _global_
 # Any post-activation ResNet for small images: set model.depth.
-family: resnet
-depth: 110
-recipe: resnet
+defaults:
+  - override /recipe: resnet
+
+model:
+  family: resnet
+  depth: 110

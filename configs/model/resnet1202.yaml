@@ -1,3 +1,7 @@
-family: resnet
-depth: 1202
-recipe: resnet
+# @package _global_
+defaults:
+  - override /recipe: resnet
+
+model:
+  family: resnet
+  depth: 1202

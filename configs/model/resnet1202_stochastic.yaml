@@ -1,4 +1,8 @@
-family: resnet
-depth: 1202
-stochastic_depth: 0.5
-recipe: stochastic_depth
+# @package _global_
+defaults:
+  - override /recipe: stochastic_depth
+
+model:
+  family: resnet
+  depth: 1202
+  stochastic_depth: 0.5

@@ -1,4 +1,9 @@
-family: resnet
-layout: imagenet
-depth: 34
-recipe: wrn
+# @package _global_
+defaults:
+  - override /recipe: wrn
+  - override /recipe_for: imagenet
+
+model:
+  family: resnet
+  layout: imagenet
+  depth: 34

@@ -1,4 +1,9 @@
-family: resnet
-layout: imagenet
-depth: 50
-recipe: resnet
+# @package _global_
+defaults:
+  - override /recipe: resnet
+  - override /recipe_for: imagenet
+
+model:
+  family: resnet
+  layout: imagenet
+  depth: 50

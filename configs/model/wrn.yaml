@@ -1,5 +1,9 @@
+# @package _global_
 # Any WRN: set model.depth and model.width.
-family: wrn
-depth: 28
-width: 10
-recipe: wrn
+defaults:
+  - override /recipe: wrn
+
+model:
+  family: wrn
+  depth: 28
+  width: 10

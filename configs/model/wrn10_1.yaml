@@ -1,5 +1,9 @@
+# @package _global_
 # In neither paper: a small network for the demo and for trials
-family: wrn
-depth: 10
-width: 1
-recipe: wrn
+defaults:
+  - override /recipe: wrn
+
+model:
+  family: wrn
+  depth: 10
+  width: 1

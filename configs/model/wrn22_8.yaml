@@ -1,4 +1,8 @@
-family: wrn
-depth: 22
-width: 8
-recipe: wrn
+# @package _global_
+defaults:
+  - override /recipe: wrn
+
+model:
+  family: wrn
+  depth: 22
+  width: 8

@@ -1,5 +1,10 @@
-family: resnet
-layout: imagenet
-depth: 34
-width: 1.5
-recipe: wrn
+# @package _global_
+defaults:
+  - override /recipe: wrn
+  - override /recipe_for: imagenet
+
+model:
+  family: resnet
+  layout: imagenet
+  depth: 34
+  width: 1.5

@@ -1,5 +1,9 @@
-family: wrn
-depth: 40
-width: 10
-dropout: paper  # 0.4 on SVHN, else 0.3
-recipe: wrn
+# @package _global_
+defaults:
+  - override /recipe: wrn
+
+model:
+  family: wrn
+  depth: 40
+  width: 10
+  dropout: paper  # 0.4 on SVHN, else 0.3

@@ -1,4 +1,8 @@
-family: wrn
-depth: 40
-width: 4
-recipe: wrn
+# @package _global_
+defaults:
+  - override /recipe: wrn
+
+model:
+  family: wrn
+  depth: 40
+  width: 4

@@ -1,5 +1,10 @@
-family: resnet
-layout: imagenet
-depth: 50
-width: 2
-recipe: wrn
+# @package _global_
+defaults:
+  - override /recipe: wrn
+  - override /recipe_for: imagenet
+
+model:
+  family: resnet
+  layout: imagenet
+  depth: 50
+  width: 2

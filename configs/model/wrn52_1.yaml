@@ -1,4 +1,8 @@
-family: wrn
-depth: 52
-width: 1
-recipe: wrn
+# @package _global_
+defaults:
+  - override /recipe: wrn
+
+model:
+  family: wrn
+  depth: 52
+  width: 1

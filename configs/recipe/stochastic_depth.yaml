@@ -1,6 +1,9 @@
-# Huang et al. (2016) train for 500 epochs. The drops, at a half and three quarters of that, are inferred.
-name: stochastic_depth
-extends: resnet
-cifar10:
-  schedule: {milestones: [250, 375]}
-  train: {epochs: 500}
+# @package _global_
+# Huang et al., Deep Networks with Stochastic Depth (2016).
+defaults:
+  - resnet
+  - _self_
+  - optional stochastic_depth: ${recipe_for}
+
+schedule: {milestones: [250, 375]}
+train: {epochs: 500}

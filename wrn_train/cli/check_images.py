@@ -7,6 +7,7 @@ from tqdm import tqdm
 from wrn_train.cli import command
 from wrn_train.config.settings import MIN_IMAGE_SIZE
 from wrn_train.data.listing import images_in, unlabelled
+from wrn_train.files import user_path
 from wrn_train.logs import log
 from wrn_train.reports.formats import printable
 
@@ -14,7 +15,7 @@ from wrn_train.reports.formats import printable
 @command.command()
 def main(argv: list[str]) -> int:
     parser = command.parser("wrn-check-images", __doc__)
-    parser.add_argument("folders", type=command.path, nargs="+", metavar="DIR")
+    parser.add_argument("folders", type=user_path, nargs="+", metavar="DIR")
     paths = images_in(parser.parse_args(argv).folders)
 
     from wrn_train.data.workers import Workers, in_order

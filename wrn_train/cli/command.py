@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import wrn_train
-from wrn_train import logs
-from wrn_train.errors import UserError, explain
+from wrn_train import logs, supervisor
+from wrn_train.errors import OtherRankFailed, UserError, explain
+from wrn_train.files import user_path
 from wrn_train.signals import Interrupted, stop
 
 if TYPE_CHECKING:
@@ -42,7 +43,12 @@ def command(results_on_stdout: bool = True) -> Callable[[Body], Callable[..., in
                     if os.environ.get("WRN_TRAIN_TRACEBACK"):
                         raise
                     logs.log.error(f"Error: {explain(error)}")
+                    if not isinstance(error, OtherRankFailed):
+                        supervisor.tell("failure", explain(error))
                     return 1
+                except Exception as error:
+                    supervisor.tell("failure", explain(error))
+                    raise
 
         return main
 
@@ -55,10 +61,6 @@ def parser(name: str, description: str | None) -> argparse.ArgumentParser:
     return made
 
 
-def path(text: str) -> Path:
-    return Path(os.path.expanduser(text))  # noqa: PTH111, as Path.expanduser raises on an unknown user
-
-
 def positive(text: str) -> int:
     if not text.isdigit() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1 up")
@@ -67,15 +69,15 @@ def positive(text: str) -> int:
 
 def ending(*suffixes: str) -> Callable[[str], Path]:
     def checked(text: str) -> Path:
-        if path(text).suffix.lower() not in suffixes:
+        if user_path(text).suffix.lower() not in suffixes:
             raise argparse.ArgumentTypeError(f"{text} should end in {' or '.join(suffixes)}")
-        return path(text)
+        return user_path(text)
 
     return checked
 
 
 def add_data_root(made: argparse.ArgumentParser) -> None:
-    made.add_argument("--data-root", type=lambda text: str(path(text).absolute()), help="where the data is now")
+    made.add_argument("--data-root", type=lambda text: str(user_path(text).absolute()), help="where the data is now")
 
 
 def add_run_options(made: argparse.ArgumentParser, device: bool = True) -> None:

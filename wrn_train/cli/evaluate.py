@@ -4,13 +4,14 @@ import json
 
 from wrn_train import files
 from wrn_train.cli import command
+from wrn_train.files import user_path
 from wrn_train.reports.formats import plain, printable
 
 
 @command.command()
 def main(argv: list[str]) -> None:
     parser = command.parser("wrn-eval", __doc__)
-    parser.add_argument("run", type=command.path, metavar="RUN")
+    parser.add_argument("run", type=user_path, metavar="RUN")
     command.add_data_root(parser)
     parser.add_argument("--crop", type=command.positive, help="another test crop, such as 320")
     parser.add_argument("--json", action="store_true", help="print JSON")

@@ -9,7 +9,7 @@ from wrn_train.config.settings import DEFAULTS
 INTRODUCTION = """\
 Train Wide Residual Networks and PyramidNets as their papers did.
 
-usage: wrn-train [-m] [--config-dir DIR] [--cfg job] [key=value ...]
+usage: wrn-train [-m] [--config-dir DIR] [--config-path DIR --config-name NAME] [--cfg job] [key=value ...]
 
   wrn-train experiment=demo                                 no download, no GPU
   wrn-train model=wrn28_10 data=cifar100                    that paper's recipe for that data

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from wrn_train import files
 from wrn_train.cli import command
+from wrn_train.files import user_path
 from wrn_train.reports.formats import csv_text, plain, printable
 from wrn_train.runs.folder import RunFolder
 
@@ -11,9 +12,9 @@ from wrn_train.runs.folder import RunFolder
 @command.command()
 def main(argv: list[str]) -> None:
     parser = command.parser("wrn-lesion", __doc__)
-    parser.add_argument("runs", type=command.path, nargs="+", metavar="RUN")
+    parser.add_argument("runs", type=user_path, nargs="+", metavar="RUN")
     parser.add_argument(
-        "--out", type=command.path, default=Path("lesion"), help="a folder, or a name for NAME.csv and NAME.png"
+        "--out", type=user_path, default=Path("lesion"), help="a folder, or a name for NAME.csv and NAME.png"
     )
     command.add_data_root(parser)
     command.add_run_options(parser)

@@ -6,6 +6,7 @@ from tqdm import tqdm
 
 from wrn_train.cli import command
 from wrn_train.data.listing import images_in
+from wrn_train.files import user_path
 from wrn_train.logs import log
 from wrn_train.reports.formats import printable
 
@@ -13,8 +14,8 @@ from wrn_train.reports.formats import printable
 @command.command()
 def main(argv: list[str]) -> int:
     parser = command.parser("wrn-predict", __doc__)
-    parser.add_argument("run", type=command.path, metavar="RUN")
-    parser.add_argument("images", type=command.path, nargs="+", metavar="IMAGE_OR_FOLDER")
+    parser.add_argument("run", type=user_path, metavar="RUN")
+    parser.add_argument("images", type=user_path, nargs="+", metavar="IMAGE_OR_FOLDER")
     parser.add_argument("--top", type=command.positive, default=5, help="classes per image (default 5)")
     parser.add_argument("--json", action="store_true", help="print JSON")
     command.add_run_options(parser)

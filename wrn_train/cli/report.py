@@ -9,10 +9,12 @@ from wrn_train.config.base import Flat
 from wrn_train.config.settings import Settings
 from wrn_train.config.tables import Table, load_table
 from wrn_train.errors import UserError
+from wrn_train.files import user_path
 from wrn_train.logs import log
 from wrn_train.reports import formats
 from wrn_train.reports.collect import collect
 from wrn_train.reports.compare import compare
+from wrn_train.reports.render import render
 from wrn_train.reports.summarise import summarise
 
 SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", ".txt": "terminal"}
@@ -21,11 +23,11 @@ SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", 
 @command.command()
 def main(argv: list[str]) -> None:
     parser = command.parser("wrn-report", __doc__)
-    parser.add_argument("folders", type=command.path, nargs="*", default=[Path("runs")], metavar="DIR")
+    parser.add_argument("folders", type=user_path, nargs="*", default=[Path("runs")], metavar="DIR")
     parser.add_argument("--table", help="a name such as wrn_6, several with commas, or a YAML file")
     parser.add_argument("--format", choices=SUFFIXES.values(), help="default: by --out's ending, or terminal")
-    parser.add_argument("--out", type=command.path, help="write to this file")
-    parser.add_argument("--config-dir", type=command.path, help="your own tables, models and recipes")
+    parser.add_argument("--out", type=user_path, help="write to this file")
+    parser.add_argument("--config-dir", type=user_path, help="your own tables, models and recipes")
     arguments = parser.parse_intermixed_args(argv)
     out, config_dirs = arguments.out, [arguments.config_dir.absolute()] if arguments.config_dir else []
     kind = arguments.format or (SUFFIXES.get(out.suffix.lower()) if out else "terminal")
@@ -34,19 +36,19 @@ def main(argv: list[str]) -> None:
     if out and out.is_dir():
         raise UserError(f"--out {out} is a folder; name a file.")
     names = arguments.table.split(",") if arguments.table else []
-    if names and command.path(arguments.table).is_file():
+    if names and user_path(arguments.table).is_file():
         names = [arguments.table]
-    tables = [load_table(str(command.path(name)), config_dirs) for name in names]
+    tables = [load_table(str(user_path(name)), config_dirs) for name in names]
 
     groups, problems = collect(arguments.folders)
     for problem in problems:
         log.warning(formats.printable(problem))
     if not (groups or tables):
         raise UserError(f"There are no readable runs in {', '.join(map(str, arguments.folders))}.")
-    sheets = [compare(table, _identities(table, config_dirs), groups) for table in tables] or [summarise(groups)]
+    reports = [compare(table, _identities(table, config_dirs), groups) for table in tables] or [summarise(groups)]
     if out:  # the warnings above do not travel with the file
-        sheets[-1].notes.extend(problems)
-    text = formats.render(sheets, kind)
+        reports[-1].notes.extend(problems)
+    text = render(reports, kind)
     if out:
         files.write(out, text)
         log.info(f"Wrote {out}.")
@@ -68,5 +70,8 @@ def _identities(table: Table, config_dirs: list[Path]) -> list[Flat | None]:
                 found["data.content"] = sources.find(settings.data, persist=False).fingerprint
         return found
 
-    with composer(config_dirs) as compose:
-        return [identity(compose(cell_overrides(cell)).settings) if cell.settings else None for cell in table.cells]
+    with composer(config_dirs) as composing:
+        return [
+            identity(composing.resolve(cell_overrides(cell)).settings) if cell.settings else None
+            for cell in table.cells
+        ]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import wrn_train
+from wrn_train import supervisor
 from wrn_train.cli.command import command
 from wrn_train.errors import UserError
 from wrn_train.placement import Placement, under_torchrun
@@ -19,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _train(argv: list[str], own_process: bool) -> int:
     if under_torchrun():
         stop_with_parent(os.getppid())  # torchrun leaves its ranks behind when it is killed
+    supervisor.stop_if_orphaned()
     if "--version" in argv:
         print(f"wrn-train {wrn_train.__version__}")
         return 0
@@ -28,13 +30,18 @@ def _train(argv: list[str], own_process: bool) -> int:
         print(help_text())
         return 0
 
-    from wrn_train.launch import arguments, compose, job, processes, tasks
+    from wrn_train.cli import hydra_main
+    from wrn_train.launch import arguments, job, processes, tasks
+
+    if "--shell-completion" in argv or "-sc" in argv:
+        hydra_main.complete(argv)
+        return 0
 
     parsed = arguments.parse(argv)
     if parsed.multirun and under_torchrun():
         raise UserError("torchrun cannot start a sweep. Use wrn-train -m devices=N.")
     try:
-        compose.run_hydra(tasks.show_config if parsed.show_config else tasks.train, parsed.for_hydra(), argv)
+        hydra_main.run(parsed, argv)
     except tasks.JobFailed as failure:
         return failure.status
     except job.NeedsNewProcess as error:

@@ -9,10 +9,12 @@ from wrn_train.errors import UserError, did_you_mean
 
 Flat = dict[str, Any]
 T = TypeVar("T", bound=BaseModel)
-OPAQUE = "model.args"  # the user's own arguments, kept whole
+OPAQUE = "args"  # the arguments of a user's own code, kept whole
 
 
 class Section(BaseModel):
+    """Settings that cannot change, and that refuse unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
@@ -21,7 +23,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
     flat: Flat = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and key != OPAQUE:
+        if isinstance(value, Mapping) and key.rpartition(".")[2] != OPAQUE:
             flat |= flatten(value, f"{key}.")
         elif value is not None:
             flat[key] = value

@@ -18,14 +18,15 @@ IMAGENET_STAGES = {
     152: (3, 8, 36, 3),
     200: (3, 24, 36, 3),
 }
-_BUILT_IN = {"family", "depth", "block", "stochastic_depth", "shakedrop"}
+_SHARED_KEYS = {"family", "depth", "block", "stochastic_depth", "shakedrop"}
 FAMILY_KEYS = {
-    "wrn": _BUILT_IN | {"width", "blocks_per_group", "dropout"},
-    "pyramidnet": _BUILT_IN | {"layout", "alpha", "widening", "unit", "shortcut", "dropout"},
-    "preresnet": _BUILT_IN | {"layout", "unit"},
-    "resnet": _BUILT_IN | {"layout", "width"},
+    "wrn": _SHARED_KEYS | {"width", "blocks_per_group", "dropout"},
+    "pyramidnet": _SHARED_KEYS | {"layout", "alpha", "widening", "unit", "shortcut", "dropout"},
+    "preresnet": _SHARED_KEYS | {"layout", "unit"},
+    "resnet": _SHARED_KEYS | {"layout", "width"},
     "custom": {"family", "layout", "factory", "args"},
 }
+BUILT_IN_FAMILIES = ("wrn", "pyramidnet", "preresnet", "resnet")
 Letter = Literal["a", "b", "c", "d"]
 
 
@@ -177,10 +178,11 @@ def parse_model(given: Flat, data_name: str = "cifar10") -> ModelSettings:
             f"model.family={show(family)} should be one of wrn, pyramidnet, preresnet and resnet; "
             "for a network of your own, give model.factory."
         )
-    for key in given:
+    for key, value in given.items():
         if key not in ModelSettings.model_fields:
             raise unknown_setting(f"model.{key}", {f"model.{k}": v for k, v in ModelSettings.model_fields.items()})
-        if key not in FAMILY_KEYS[family]:
+        default = ModelSettings.model_fields[key].get_default(call_default_factory=True)
+        if key not in FAMILY_KEYS[family] and value != default:
             raise UserError(f"model.{key} would have no effect on a {family} network.")
     values = {"family": family, **_family_defaults(family, given.get("layout"), given.get("depth")), **given}
     if values.get("dropout") == "paper":

@@ -1,57 +1,50 @@
-"""From what the user chose to complete settings: fill in the recipe and refuse what makes no sense."""
+"""From composed values to complete settings: scale the recipe's lengths, and refuse what makes no sense."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from wrn_train.config import presets, recipes, user_code
-from wrn_train.config.base import Flat, flatten, nest, parse, show, unknown_setting
+from wrn_train.config import user_code
+from wrn_train.config.base import Flat, nest, parse, show, unknown_setting
 from wrn_train.config.network import ModelSettings, parse_model
+from wrn_train.config.recipes import Recipe
 from wrn_train.config.settings import DEFAULTS, Settings
 from wrn_train.errors import UserError
 
-DEFAULT_MODEL, DEFAULT_DATA = "wrn28_10", "cifar10"
-IMAGE_SIZES = {"cifar": 32, "imagenet": 224}
 MAX_ZCA_SIZE = 48
 
 
 @dataclass(frozen=True)
 class Resolved:
+    """Settings, with what is needed to say how they depart from their recipe."""
+
     settings: Settings
-    reference: Settings  # the same network and data under the recipe alone
-    recipe: recipes.Recipe
-    own_recipe: bool
+    reference: Settings  # the same network and data under the built-in recipe alone
+    recipe: Recipe
+    models_own_recipe: str
 
 
-def resolve(chosen: dict[str, Any], config_dirs: Sequence[Path] = ()) -> Resolved:
-    """`chosen` is a tree of settings in which null means: as the recipe or the default has it."""
-    given = flatten({key: value for key, value in chosen.items() if key != "recipe"})
-    if not given.keys() & {"model.family", "model.factory"}:
-        given = flatten({"model": presets.load("model", DEFAULT_MODEL)}) | given
-    own_recipe = str(given.pop("model.recipe", "wrn"))
-    data_name = str(given.setdefault("data.name", DEFAULT_DATA))
-    check_keys(given)
-    given |= user_code.locate(given, config_dirs)
-    model = parse_model(nest(given)["model"], data_name)
-    given = {key: value for key, value in given.items() if not key.startswith("model.")}
+def resolve(
+    values: Flat, given: Collection[str], recipe: Recipe, models_own_recipe: str, config_dirs: Sequence[Path] = ()
+) -> Resolved:
+    """`given` has the keys that the user set, on the command line or in a file other than a recipe."""
+    check_keys(values)
+    values = values | user_code.locate(values, config_dirs)
+    data_name = str(values.get("data.name"))
+    model = parse_model(nest(values).get("model", {}), data_name)
     if model.layout == "cifar" and data_name == "imagenet" and "data.image_size" not in given:
         raise UserError(
             f"{model.name} is a network for 32x32 images. For ImageNet, choose one such as model=wrn50_2, "
             "or shrink the images with data.image_size=32."
         )
-
-    content = chosen.get("recipe") or presets.load("recipe", own_recipe, config_dirs)
-    recipe = recipes.choose(content, model.layout, data_name, config_dirs)
-    check_keys(recipe.values)
-    for key in recipe.values:
-        if key.startswith("model.") or key == "data.name":
-            raise UserError(f"A recipe cannot set {key}. Put it in a model or an experiment file.")
-    settings = _apply(model, recipe.values, given)
+    settings = _complete(model, recipe, values, given)
     check_combinations(settings, given)
-    reference = _apply(model, recipe.values, {"data.name": data_name})
-    return Resolved(settings, reference, recipe, recipe.name == own_recipe)
+    _check_recipes_milestones(settings, recipe, given)
+    if not user_code.check_allowed(settings) and settings.allow_code:
+        raise UserError("allow_code would have no effect: no code comes from a run folder.")
+    reference = _complete(model, recipe.reference or recipe, {"data.name": data_name}, ())
+    return Resolved(settings, reference, recipe, models_own_recipe)
 
 
 def root_variable(data_name: str) -> str:
@@ -64,106 +57,118 @@ def default_root(data_name: str) -> str | None:
 
 def check_keys(values: Flat) -> None:
     for key in values:
-        if key.startswith("experiment."):
-            raise UserError("An experiment's file must start with the line: # @package _global_")
         if key not in DEFAULTS:
             raise unknown_setting(key, DEFAULTS)
 
 
-def _apply(model: ModelSettings, recipe: Flat, given: Flat) -> Settings:
-    def build(values: Flat) -> Settings:
+def _complete(model: ModelSettings, recipe: Recipe, values: Flat, given: Collection[str]) -> Settings:
+    def build() -> Settings:
         return parse(Settings, {**nest(values), "model": model})
 
-    values = {"data.image_size": IMAGE_SIZES[model.layout], **recipe, **given}
+    values = recipe.values | values
     if root := default_root(values["data.name"]):
         values.setdefault("data.root", root)
-    draft = build(values)
-
+    draft = build()
     # The recipe's own lengths follow the run's; those that the user gives stay as given.
-    stretch = draft.train.epochs / recipe.get("train.epochs", draft.train.epochs)
-    scaled = {
-        "schedule.milestones": [round(epoch * stretch, 9) for epoch in draft.schedule.milestones],
-        "schedule.warmup_epochs": round(draft.schedule.warmup_epochs * stretch, 9),
-        "augment.cutout": draft.augment.cutout * draft.data.image_size // IMAGE_SIZES[model.layout],
-    }
-    values |= {key: value for key, value in scaled.items() if key not in given}
+    values |= {key: value for key, value in _scaled(draft, recipe).items() if key not in given}
 
     typed = draft.flat()
-    for key, reason in _inert(draft):
-        if key in given and typed[key] not in (0, []):
-            raise UserError(f"{key}={show(given[key])} {reason}.")
+    for key, reason in _without_effect(draft):
+        if key in given and typed.get(key) not in (0, [], None, DEFAULTS[key]):
+            raise UserError(f"{key}={show(values[key])} {reason}.")
         values.pop(key, None)
-    return build(values)
+    return build()
 
 
-def _inert(s: Settings) -> Iterator[tuple[str, str]]:
-    """Keys that mean nothing here. A recipe's are dropped, so that they do not reach the hash."""
-    large, cosine = s.model.layout == "imagenet", s.schedule.kind == "cosine"
+def _scaled(draft: Settings, recipe: Recipe) -> Flat:
+    def written_for(key: str, length: str) -> int | None:
+        value = recipe.value_beside(key, length)
+        follows_others = "${" in str(recipe.values.get(key))
+        return value if isinstance(value, int) and value > 0 and not follows_others else None
+
+    scaled: Flat = {}
+    if epochs := written_for("schedule.milestones", "train.epochs"):
+        stretch = draft.train.epochs / epochs
+        scaled["schedule.milestones"] = [round(epoch * stretch, 9) for epoch in draft.schedule.milestones]
+    if epochs := written_for("schedule.warmup_epochs", "train.epochs"):
+        scaled["schedule.warmup_epochs"] = round(draft.schedule.warmup_epochs * (draft.train.epochs / epochs), 9)
+    if size := written_for("augment.cutout", "data.image_size"):
+        scaled["augment.cutout"] = draft.augment.cutout * draft.data.image_size // size
+    return scaled
+
+
+def _without_effect(settings: Settings) -> Iterator[tuple[str, str]]:
+    """Keys that mean nothing here, each with the reason. A recipe's are dropped, so that they do not reach the hash."""
+    optim, augment = settings.optim, settings.augment
+    large, cosine = settings.model.layout == "imagenet", settings.schedule.kind == "cosine"
     rules = [
         ("schedule.milestones", cosine, "under schedule.kind=cosine"),
-        ("schedule.gamma", cosine or not s.schedule.milestones, "without schedule.milestones"),
-        ("optim.nesterov", not s.optim.momentum, "without optim.momentum"),
-        ("optim.decay_bn_and_biases", not s.optim.weight_decay, "without optim.weight_decay"),
+        ("schedule.gamma", cosine or not settings.schedule.milestones, "without schedule.milestones"),
+        ("optim.nesterov", not optim.momentum, "without optim.momentum"),
+        ("optim.decay_bn_and_biases", not optim.weight_decay, "without optim.weight_decay"),
         ("augment.crop_padding", large, "on an ImageNet network, which takes random resized crops"),
-        ("augment.padding", large or not s.augment.crop_padding, "without augment.crop_padding"),
-        ("augment.mix_probability", not (s.augment.mixup or s.augment.cutmix), "without mixup or CutMix"),
-        ("data.root", s.data.name == "synthetic", "on generated images"),
+        ("augment.padding", large or not augment.crop_padding, "without augment.crop_padding"),
+        ("augment.mix_probability", not (augment.mixup or augment.cutmix), "without mixup or CutMix"),
+        ("data.root", settings.data.name == "synthetic", "on generated images"),
     ]
     for key in ("init.conv", "init.bn_scale"):
-        rules.append((key, s.model.family == "custom", "on your own network, which initialises itself"))
-        rules.append((key, bool(s.init_from), "together with init_from"))
-    yield from ((key, f"would have no effect {when}") for key, applies, when in rules if applies)
-    if s.data.name == "svhn":
+        rules.append((key, settings.model.custom, "on your own network, which initialises itself"))
+        rules.append((key, bool(settings.init_from), "together with init_from"))
+    for key, applies, when in rules:
+        if applies:
+            yield key, f"would have no effect {when}"
+    if settings.data.name == "svhn":
         yield "augment.flip", "is refused on SVHN: a mirrored digit is not that digit"
 
 
-def check_combinations(s: Settings, given: Flat) -> None:
-    size, milestones, epochs = s.data.image_size, s.schedule.milestones, s.train.epochs
-    problems = [
-        (
-            list(milestones) != sorted(set(milestones)),
-            f"schedule.milestones={show(milestones)} should rise from one to the next.",
-        ),
-        (
-            bool(milestones) and milestones[0] >= epochs,
+def _check_recipes_milestones(settings: Settings, recipe: Recipe, given: Collection[str]) -> None:
+    milestones = settings.schedule.milestones
+    if "schedule.milestones" not in given and milestones and milestones[-1] >= settings.train.epochs:
+        raise UserError(
+            f"The recipe {recipe.name} has schedule.milestones={show(recipe.values['schedule.milestones'])} for "
+            f"{recipe.value_beside('schedule.milestones', 'train.epochs')} epochs, so a drop would never happen."
+        )
+
+
+def check_combinations(settings: Settings, given: Collection[str]) -> None:
+    _check_schedule(settings, given)
+    _check_images(settings)
+    if settings.speed.padding == "on" and settings.model.family != "pyramidnet":
+        raise UserError("speed.padding=true would have no effect: only PyramidNets are padded.")
+    if settings.speed.resident == "on" and settings.model.layout == "imagenet":
+        raise UserError("speed.resident=true is impossible: an ImageNet network crops each image afresh from its file.")
+
+
+def _check_schedule(settings: Settings, given: Collection[str]) -> None:
+    schedule, milestones, epochs = settings.schedule, settings.schedule.milestones, settings.train.epochs
+    if list(milestones) != sorted(set(milestones)):
+        raise UserError(f"schedule.milestones={show(milestones)} should rise from one to the next.")
+    if milestones and milestones[0] >= epochs:
+        raise UserError(
             f"schedule.milestones={show(milestones)} would have no effect in train.epochs={epochs}. "
-            "For a constant rate, give schedule.milestones=[].",
-        ),
-        (
-            bool(milestones) and s.schedule.gamma == 1 and "schedule.gamma" not in given,
-            "schedule.milestones needs schedule.gamma, which this recipe does not give.",
-        ),
-        (
-            s.schedule.warmup_epochs >= epochs,
-            f"schedule.warmup_epochs={show(s.schedule.warmup_epochs)} must be less than train.epochs={epochs}.",
-        ),
-        (
-            s.augment.crop_padding >= size,
-            f"augment.crop_padding={s.augment.crop_padding} must be less than the image size, {size}.",
-        ),
-        (s.augment.cutout > size, f"augment.cutout={s.augment.cutout} is larger than the image size, {size}."),
-        (
-            s.data.preprocessing == "zca" and (size > MAX_ZCA_SIZE or s.model.layout == "imagenet"),
-            f"data.preprocessing=zca needs a network for small images, of at most {MAX_ZCA_SIZE} pixels a side.",
-        ),
-        (
-            s.data.preprocessing == "zca" and s.augment.padding == "black",
-            "augment.padding=black has no meaning after data.preprocessing=zca; use zeros or reflect.",
-        ),
-        (
-            s.data.preprocessing == "zca" and bool(s.run.test_crops),
-            "run.test_crops is impossible with data.preprocessing=zca, which is fitted to one size.",
-        ),
-        (
-            s.speed.padding == "on" and s.model.family != "pyramidnet",
-            "speed.padding=true would have no effect: only PyramidNets are padded.",
-        ),
-        (
-            s.speed.resident == "on" and s.model.layout == "imagenet",
-            "speed.resident=true is impossible: an ImageNet network crops each image afresh from its file.",
-        ),
-        (s.allow_code and not s.resume, "allow_code would have no effect without resume."),
-    ]
-    for found, message in problems:
-        if found:
-            raise UserError(message)
+            "For a constant rate, give schedule.milestones=[]."
+        )
+    if milestones and schedule.gamma == 1 and "schedule.gamma" not in given:
+        raise UserError("schedule.milestones needs schedule.gamma, which this recipe does not give.")
+    if schedule.warmup_epochs >= epochs:
+        raise UserError(
+            f"schedule.warmup_epochs={show(schedule.warmup_epochs)} must be less than train.epochs={epochs}."
+        )
+
+
+def _check_images(settings: Settings) -> None:
+    augment, size = settings.augment, settings.data.image_size
+    if augment.crop_padding >= size:
+        raise UserError(f"augment.crop_padding={augment.crop_padding} must be less than the image size, {size}.")
+    if augment.cutout > size:
+        raise UserError(f"augment.cutout={augment.cutout} is larger than the image size, {size}.")
+    if settings.data.preprocessing != "zca":
+        return
+    if size > MAX_ZCA_SIZE or settings.model.layout == "imagenet":
+        raise UserError(
+            f"data.preprocessing=zca needs a network for small images, of at most {MAX_ZCA_SIZE} pixels a side."
+        )
+    if augment.padding == "black":
+        raise UserError("augment.padding=black has no meaning after data.preprocessing=zca; use zeros or reflect.")
+    if settings.run.test_crops:
+        raise UserError("run.test_crops is impossible with data.preprocessing=zca, which is fitted to one size.")

@@ -6,12 +6,17 @@ Run folders are found by a hash that omits defaults, so a default must never cha
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from omegaconf import OmegaConf
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
+from wrn_train.config import presets
 from wrn_train.config.base import Flat, Section, flatten, nest, parse
 from wrn_train.config.network import ModelSettings
 
 MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 8, 1024
+PATH_KEYS = ("data.root", "run.root", "run.dir", "resume", "init_from")
+ONE_COMMAND_ONLY = ("run.dir", "resume", "dry_run", "allow_code", "jobs")
+"""These are not taken over when a run's settings are used again."""
 
 
 def _absolute(path: str) -> str:
@@ -24,7 +29,9 @@ def _absolute(path: str) -> str:
 
 
 def _switch(value: Any) -> Any:
-    return {True: "on", False: "off"}[value] if isinstance(value, bool) else value
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return value
 
 
 def _listed(value: Any) -> Any:
@@ -45,11 +52,15 @@ Device = Annotated[str, AfterValidator(_device)]
 
 
 class DeviceChoice(Section):
+    """The device of a command that uses a run."""
+
     device: Device
 
 
 class DataSettings(Section):
-    name: Literal["cifar10", "cifar100", "svhn", "imagenet", "folder", "synthetic"]
+    """The keys under `data.`."""
+
+    name: str
     root: PathText | None = None
     train_size: int | None = Field(None, ge=1)
     test_size: int | None = Field(None, ge=1)
@@ -60,6 +71,8 @@ class DataSettings(Section):
 
 
 class AugmentSettings(Section):
+    """The keys under `augment.`."""
+
     flip: bool = False
     crop_padding: int = Field(0, ge=0)
     padding: Literal["zeros", "reflect", "black"] = "zeros"
@@ -73,11 +86,15 @@ class AugmentSettings(Section):
 
 
 class InitSettings(Section):
+    """The keys under `init.`."""
+
     conv: Literal["fan_in", "fan_out"] = "fan_in"
     bn_scale: Literal["one", "uniform"] = "one"
 
 
 class OptimSettings(Section):
+    """The keys under `optim.`."""
+
     lr: float = Field(gt=0, le=1e30)
     momentum: float = Field(0, ge=0, lt=1)
     nesterov: bool = False
@@ -88,6 +105,8 @@ class OptimSettings(Section):
 
 
 class ScheduleSettings(Section):
+    """The keys under `schedule.`."""
+
     kind: Literal["step", "cosine"] = "step"
     milestones: Annotated[tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(_listed)] = ()
     gamma: float = Field(1, gt=0, le=1)
@@ -95,6 +114,8 @@ class ScheduleSettings(Section):
 
 
 class TrainSettings(Section):
+    """The keys under `train.`."""
+
     epochs: int = Field(ge=1, le=100_000)
     batch_size: int = Field(ge=1)
     micro_batches: int = Field(1, ge=1)
@@ -103,6 +124,8 @@ class TrainSettings(Section):
 
 
 class SpeedSettings(Section):
+    """The keys under `speed.`."""
+
     graph: Switch = "auto"
     compile: Switch = "auto"
     padding: Switch = "auto"
@@ -112,6 +135,8 @@ class SpeedSettings(Section):
 
 
 class RunSettings(Section):
+    """The keys under `run.`."""
+
     root: PathText = Field("runs", validate_default=True)
     dir: PathText | None = None
     tag: str | None = Field(None, min_length=1)
@@ -120,6 +145,8 @@ class RunSettings(Section):
 
 
 class Settings(Section):
+    """All of a run's settings. configs/train.yaml explains each."""
+
     model: ModelSettings
     data: DataSettings
     augment: AugmentSettings = AugmentSettings()
@@ -143,8 +170,18 @@ class Settings(Section):
     def flat(self, exclude_defaults: bool = False) -> Flat:
         return flatten(self.model_dump(mode="json", exclude_defaults=exclude_defaults))
 
+    def as_yaml(self, recipe: str | None) -> str:
+        """A config file that gives these settings again."""
+        content = self.model_dump(mode="json")
+        if recipe in presets.available("recipe"):
+            content = {"recipe": recipe, **content}
+        return OmegaConf.to_yaml(content)
+
+    def for_reuse(self) -> "Settings":
+        return self.changed(dict.fromkeys(ONE_COMMAND_ONLY))
+
     def changed(self, values: Flat) -> "Settings":
-        return parse(Settings, nest(self.flat() | values))
+        return parse(Settings, nest(flatten(self.flat() | values)))
 
 
 def _defaults(kind: type[BaseModel], prefix: str = "") -> Flat:
@@ -153,7 +190,8 @@ def _defaults(kind: type[BaseModel], prefix: str = "") -> Flat:
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             found |= _defaults(field.annotation, f"{name}.")
         else:
-            found[prefix + name] = None if field.is_required() or field.default_factory else field.default
+            default = None if field.is_required() or field.default_factory else field.default
+            found[prefix + name] = list(default) if isinstance(default, tuple) else default
     return found
 
 

@@ -23,6 +23,8 @@ class _Provenance(Section):
 
 
 class Figure(_Provenance):
+    """A published result."""
+
     error: float | None = None
     top5_error: float | None = None
     std: float | None = None
@@ -31,6 +33,8 @@ class Figure(_Provenance):
 
 
 class Row(_Provenance):
+    """A network or a method, with its result on each data set."""
+
     name: str
     settings: dict[str, Any] = Field(default_factory=dict)
     crop: int | None = None
@@ -38,6 +42,8 @@ class Row(_Provenance):
 
 
 class TableFile(_Provenance):
+    """A table as its YAML file has it."""
+
     title: str | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
     best_epoch: bool = False
@@ -62,6 +68,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
+    """A table, cell by cell."""
+
     name: str
     title: str
     best_epoch: bool
@@ -73,12 +81,14 @@ def load_table(name: str, config_dirs: Sequence[Path] = ()) -> Table:
     """By name, or from the path of a YAML file."""
     path = Path(name)
     if path.suffix not in (".yaml", ".yml") or not (path.exists() or "/" in name):
-        path = presets.available("table", config_dirs)[presets.spelling("table", name, config_dirs)]
+        path = presets.find(f"table/{presets.spelling('table', name, config_dirs)}", config_dirs) or path
     content = presets.read_yaml(path)
     try:
         file = parse(TableFile, content)
         cells = [
-            _cell(file, row, data, figure or Figure()) for row in file.rows for data, figure in row.results.items()
+            _cell(file, row, data, figure or Figure(), config_dirs)
+            for row in file.rows
+            for data, figure in row.results.items()
         ]
         if len({row.name for row in file.rows}) < len(file.rows):
             raise UserError("Two rows have the same name.")
@@ -87,9 +97,12 @@ def load_table(name: str, config_dirs: Sequence[Path] = ()) -> Table:
     return Table(path.stem, file.title or path.stem, file.best_epoch, file.notes, cells)
 
 
-def _cell(file: TableFile, row: Row, data: str, figure: Figure) -> Cell:
+def _cell(file: TableFile, row: Row, data: str, figure: Figure, config_dirs: Sequence[Path]) -> Cell:
     def inherited(key: str, default: Any) -> Any:
-        return next((value for level in (figure, row, file) if (value := getattr(level, key)) is not None), default)
+        for level in (figure, row, file):
+            if getattr(level, key) is not None:
+                return getattr(level, key)
+        return default
 
     settings = flatten(file.settings) | flatten(row.settings)
     for key in settings:
@@ -100,7 +113,7 @@ def _cell(file: TableFile, row: Row, data: str, figure: Figure) -> Cell:
     cited = inherited("cited", False)
     return Cell(
         row=row.name,
-        data=presets.spelling("data", data),
+        data=presets.spelling("data", data, config_dirs),
         settings=settings or None,
         crop=row.crop,
         figure=figure,

@@ -107,13 +107,24 @@ def copy_into(run: Path, settings: Settings) -> None:
             files.write(run / COPY_FOLDER / name, path.read_bytes())
 
 
+def copies(run: Path, values: Flat) -> Flat:
+    """Each factory among `values`, pointed at the run's copy of its file."""
+    keys = [f"{section}.factory" for section in SECTIONS]
+    return {key: str((run / COPY_FOLDER).absolute() / Path(values[key]).name) for key in keys if key in values}
+
+
+def check_allowed(settings: Settings, switch: str = "allow_code=true") -> bool:
+    """A run folder may be anyone's, so its code runs only with `allow_code`. Returns whether there is such code."""
+    paths = [code.path for code in used_by(settings)]
+    in_runs = [path for path in paths if path.parent.name == COPY_FOLDER and (path.parents[1] / "run.json").exists()]
+    if in_runs and not settings.allow_code:
+        raise UserError(f"This would run the Python code in {in_runs[0]}. If you trust it, add {switch}.")
+    return bool(in_runs)
+
+
 def from_copy(run: Path, settings: Settings, allowed: bool, switch: str) -> Settings:
-    """Point the settings at the run's copy of the code, which runs only if the user allows it with `switch`."""
-    for code in used_by(settings):
-        copy = (run / COPY_FOLDER / code.path.name).absolute()
-        if not allowed:
-            raise UserError(f"Opening {run} would run the Python code in {copy}. If you trust it, add {switch}.")
-        settings = settings.changed({f"{code.section}.factory": f"{copy}:{code.name}"})
+    settings = settings.changed(copies(run, settings.flat()) | {"allow_code": allowed})
+    check_allowed(settings, switch)
     return settings
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from wrn_train import files
+from wrn_train.config.settings import DataSettings
 from wrn_train.data.archives import read_members, read_pickled_dict, text
 from wrn_train.data.download import Remote
 from wrn_train.data.splits import Dataset, Sizes, Source, Split
@@ -17,6 +18,8 @@ TRAIN_IMAGES, TEST_IMAGES, PIXELS = 50_000, 10_000, 3 * 32 * 32
 
 @dataclass(frozen=True)
 class Cifar:
+    """How one of the two data sets is laid out."""
+
     title: str
     classes: int
     remote: Remote
@@ -60,8 +63,8 @@ VERSIONS = {
 }
 
 
-def find(name: str, root: Path | None) -> Source:
-    cifar = VERSIONS[name]
+def find(data: DataSettings, persist: bool) -> Source:
+    cifar, root = VERSIONS[data.name], Path(data.root) if data.root else None
     sizes = Sizes(cifar.classes, TRAIN_IMAGES, TEST_IMAGES)
     if place := _locate(cifar, root or files.cache_dir()):
         return Source(sizes, lambda: _read(cifar, place), str(place))
@@ -100,8 +103,10 @@ def _read(cifar: Cifar, place: Path) -> Dataset:
             batches.append(_parse(cifar, members.pop(name), count, binary=bool(suffix)))
         except Exception as error:
             raise _damaged(cifar, place / name, error) from None
-    train = Split.of_pixels(*(np.concatenate(column) for column in zip(*batches[:-1], strict=True)))
-    return Dataset(_class_names(cifar, members, place), train, Split.of_pixels(*batches[-1]))
+    pixels, labels = zip(*batches, strict=True)
+    train = Split.of_pixels(np.concatenate(pixels[:-1]), np.concatenate(labels[:-1]))
+    test = Split.of_pixels(pixels[-1], labels[-1])
+    return Dataset(_class_names(cifar, members, place), {"train": train, "test": test})
 
 
 def _parse(cifar: Cifar, content: bytes, count: int, binary: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -20,6 +20,8 @@ MAX_BYTES = 2 << 30
 
 @dataclass(frozen=True)
 class Remote:
+    """A file that can be downloaded."""
+
     site: str
     name: str
     md5: str

@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from wrn_train.data.listing import list_classes, remembered, split_folders, subfolders
+from wrn_train.config.settings import DataSettings
+from wrn_train.data.listing import list_classes, remembered, root_folder, split_folders, subfolders
 from wrn_train.data.splits import Dataset, Source, Split, keys_of
 from wrn_train.errors import DataMissing, UnreadableImage, UserError, explain
 
 HELD_OUT_PERCENT = 10
 
 
-def find(root: Path, persist: bool) -> Source:
+def find(data: DataSettings, persist: bool) -> Source:
+    root = root_folder(data)
     folders, notes = _labelled_splits(root)
     if folders and "train" not in folders:
         raise DataMissing(f"{root} has {next(iter(folders.values())).name}/ but no train/ with class folders.")
@@ -30,24 +32,24 @@ def find(root: Path, persist: bool) -> Source:
         if size < fewest:
             raise UserError(f"{train_folder / name} has {size} images, and a class needs {fewest}. Add or remove.")
 
-    if "test" in splits:
-        dataset = Dataset(classes, train, splits["test"], splits.get("val"))
-    elif "val" in splits:
-        dataset = Dataset(classes, train, splits["val"])
+    if "test" not in splits and "val" in splits:
+        splits["test"] = splits.pop("val")
         notes.append(f"{folders['val'].name}/ is the test set, as there is no test/.")
-    else:
-        dataset = Dataset(classes, *_hold_out_test(train))
+    elif "test" not in splits:
+        splits["train"], splits["test"] = _hold_out_test(train)
         notes.append(
             f"There is no val/ or test/, so {HELD_OUT_PERCENT}% of each class is held out as the test set: "
-            f"{len(dataset.test):,} images, the same for every seed."
+            f"{len(splits['test']):,} images, the same for every seed."
         )
+    dataset = Dataset(classes, splits)
     if copies := int(np.isin(dataset.test.keys, dataset.train.keys).sum()):
         notes.append(f"{copies:,} test images are also training images, byte for byte, which lowers the error.")
     return Source(dataset.sizes, lambda: dataset, str(root), fingerprint=dataset.fingerprint, notes=tuple(notes))
 
 
-def test_candidates(root: Path, classes: Sequence[str]) -> list[Split]:
+def test_candidates(data: DataSettings, classes: Sequence[str]) -> list[Split]:
     """What a run may have been tested on here. The last is the best reading of a folder it has not seen."""
+    root = root_folder(data)
     folders, _ = _labelled_splits(root)
     if chosen := folders.get("test") or folders.get("val"):
         return [_read(chosen, classes, True, [])]
@@ -81,9 +83,10 @@ def _read(folder: Path, classes: Sequence[str], persist: bool, notes: list[str])
     if not len(listing.names):
         raise DataMissing(f"{folder} has no images in class folders.")
     if listing.left_out:
+        examples = ", ".join(listing.left_out[:3]) + (", ..." if len(listing.left_out) > 3 else "")
         notes.append(
             f"{len(listing.left_out):,} files in {folder} are not used, as they are outside class folders or "
-            f"lack an image's extension: {', '.join(listing.left_out[:3])}" + ", ..." * (len(listing.left_out) > 3)
+            f"lack an image's extension: {examples}"
         )
     paths = [os.fsencode(folder) + b"/" + name for name in listing.names.tolist()]
 

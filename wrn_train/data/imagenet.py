@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from wrn_train import files
+from wrn_train.config.settings import DataSettings
 from wrn_train.data.archives import read_members
-from wrn_train.data.listing import Listing, list_classes, remembered, split_folders, subfolders, walk
+from wrn_train.data.listing import Listing, list_classes, remembered, root_folder, split_folders, subfolders, walk
 from wrn_train.data.splits import Dataset, Sizes, Source, Split, keys_of
 from wrn_train.errors import DataMissing, UserError, first_line
 
@@ -19,7 +20,8 @@ SOLUTION, SYNSETS, DEVKIT = "LOC_val_solution.csv", "LOC_synset_mapping.txt", "I
 GROUND_TRUTH, META = "ILSVRC2012_validation_ground_truth.txt", "meta.mat"
 
 
-def find(root: Path, persist: bool) -> Source:
+def find(data: DataSettings, persist: bool) -> Source:
+    root = root_folder(data)
     train_folder = _split_folder(root, "train")
     folders = subfolders(train_folder)
     if len(folders) < 2:
@@ -37,12 +39,16 @@ def find(root: Path, persist: bool) -> Source:
     if len(empty := np.flatnonzero(np.bincount(train.labels, minlength=len(classes)) == 0)):
         raise UserError(f"{folders[classes[empty[0]]]} has no images.")
 
-    dataset = Dataset(classes, train, read_val(root, classes), titles=_titles(root, classes))
+    dataset = Dataset(classes, {"train": train, "test": read_val(root, classes)}, titles=_titles(root, classes))
     sizes = dataset.sizes
     if sizes == FULL:
         return Source(sizes, lambda: dataset, str(root))
     subset = f"a subset of ImageNet: {sizes.classes} classes, {sizes.train:,} and {sizes.test:,} images"
     return Source(sizes, lambda: dataset, str(root), fingerprint=dataset.fingerprint, departure=subset)
+
+
+def test_candidates(data: DataSettings, classes: Sequence[str]) -> list[Split]:
+    return [read_val(root_folder(data), classes)]
 
 
 def read_val(root: Path, classes: Sequence[str]) -> Split:

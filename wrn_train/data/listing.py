@@ -10,26 +10,24 @@ from pathlib import Path
 import numpy as np
 
 from wrn_train import files
+from wrn_train.config.resolve import root_variable
+from wrn_train.config.settings import DataSettings
 from wrn_train.data.splits import Files, Split
-from wrn_train.errors import UserError
+from wrn_train.errors import DataMissing, UserError
 
-# HEIC and JPEG XL cannot be read. They are listed so that they are reported rather than passed over.
-EXTENSIONS: tuple[str, ...] = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-)
-EXTENSIONS += (".ppm", ".pgm", ".pbm", ".heic", ".heif", ".jxl")
+READABLE = ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .ppm .pgm .pbm"
+UNREADABLE = ".heic .heif .jxl"  # listed so that they are reported rather than passed over
+EXTENSIONS = tuple(f"{READABLE} {UNREADABLE}".split())
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin"}
 SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+
+
+def root_folder(data: DataSettings) -> Path:
+    if data.root is None:
+        raise DataMissing(f"data={data.name} needs data.root=DIR, or {root_variable(data.name)} in the environment.")
+    if not Path(data.root).is_dir():
+        raise DataMissing(f"data.root={data.root} is not a folder.")
+    return Path(data.root)
 
 
 def visible(name: str) -> bool:
@@ -73,8 +71,10 @@ def walk(folder: Path) -> tuple[list[str], list[str]]:
         for name, is_folder in named:
             if is_folder:
                 visit(f"{prefix}{name}/")
+            elif name.lower().endswith(EXTENSIONS):
+                images.append(prefix + name)
             else:
-                (images if name.lower().endswith(EXTENSIONS) else others).append(prefix + name)
+                others.append(prefix + name)
 
     visit("")
     return images, others
@@ -82,6 +82,8 @@ def walk(folder: Path) -> tuple[list[str], list[str]]:
 
 @dataclass(frozen=True)
 class Listing:
+    """Image files by relative name, their labels, and the files that are not used."""
+
     names: np.ndarray
     labels: np.ndarray
     left_out: list[str]

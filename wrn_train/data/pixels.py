@@ -26,8 +26,7 @@ def as_pixels(split: Split, size: int, workers: int | None = None) -> Split:
 
 
 def all_as_pixels(dataset: Dataset, size: int, workers: int | None) -> Dataset:
-    done = {name: as_pixels(split, size, workers) for name, split in dataset.splits.items()}
-    return replace(dataset, train=done["train"], test=done["test"], val=done.get("val"))
+    return replace(dataset, splits={name: as_pixels(split, size, workers) for name, split in dataset.splits.items()})
 
 
 def _decoded(split: Split, size: int, workers: int | None) -> np.ndarray:

@@ -2,47 +2,44 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import Path
+from importlib import import_module
+from types import ModuleType
 
-from wrn_train.config.resolve import root_variable
-from wrn_train.config.settings import DataSettings
-from wrn_train.data import cifar, folder, imagenet, synthetic
+from wrn_train.config.settings import MIN_IMAGE_SIZE, DataSettings
 from wrn_train.data.splits import Source, Split
-from wrn_train.errors import DataMissing
+from wrn_train.errors import UserError, did_you_mean
+
+SOURCES = {
+    "cifar10": "cifar",
+    "cifar100": "cifar",
+    "svhn": "svhn",
+    "imagenet": "imagenet",
+    "folder": "folder",
+    "synthetic": "synthetic",
+}
+"""The module for each data.name. It has find(data, persist), and may have test_candidates(data, classes)."""
 
 
 def find(data: DataSettings, persist: bool = True) -> Source:
     """Nothing is downloaded yet. Without `persist`, nothing is written either."""
-    return _find(data.name, data.root, persist)
+    # Subsets and sizes do not change what is found.
+    return _find(DataSettings(name=data.name, root=data.root, image_size=MIN_IMAGE_SIZE), persist)
 
 
 @lru_cache(maxsize=8)  # a sweep asks once per job, and a large folder takes seconds to list
-def _find(name: str, root: str | None, persist: bool) -> Source:
-    if name == "synthetic":
-        return synthetic.find()
-    if name == "folder":
-        return folder.find(_existing(name, root), persist)
-    if name == "imagenet":
-        return imagenet.find(_existing(name, root), persist)
-    if name == "svhn":
-        from wrn_train.data import svhn  # SciPy is slow to import
-
-        return svhn.find(Path(root) if root else None)
-    return cifar.find(name, Path(root) if root else None)
+def _find(data: DataSettings, persist: bool) -> Source:
+    return _module(data.name).find(data, persist)
 
 
 def test_candidates(data: DataSettings, classes: Sequence[str]) -> list[Split]:
-    """The test images under this root, for which the training images need not be there."""
-    if data.name == "folder":
-        return folder.test_candidates(_existing(data.name, data.root), classes)
-    if data.name == "imagenet":
-        return [imagenet.read_val(_existing(data.name, data.root), classes)]
+    """The test images under this root. Some sources can tell them without the training images being there."""
+    module = _module(data.name)
+    if hasattr(module, "test_candidates"):
+        return module.test_candidates(data, classes)
     return [find(data).read().test]
 
 
-def _existing(name: str, root: str | None) -> Path:
-    if root is None:
-        raise DataMissing(f"data={name} needs data.root=DIR, or {root_variable(name)} in the environment.")
-    if not Path(root).is_dir():
-        raise DataMissing(f"data.root={root} is not a folder.")
-    return Path(root)
+def _module(name: str) -> ModuleType:
+    if name not in SOURCES:
+        raise UserError(f"data.name={name} should be one of {', '.join(SOURCES)}.{did_you_mean(name, SOURCES)}")
+    return import_module(f"wrn_train.data.{SOURCES[name]}")  # only now, as SciPy is slow to import

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ class Files:
 
 @dataclass(frozen=True)
 class Split:
+    """Labelled images."""
+
     store: np.ndarray | Files  # uint8 pixels as N x H x W x 3, or image files
     rows: np.ndarray  # where in the store each image is
     labels: np.ndarray
@@ -82,20 +84,23 @@ def keys_of(contents: Iterable[Any]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Dataset:
+    """`splits` has "train" and "test", and may have "val"."""
+
     classes: Sequence[str]
-    train: Split
-    test: Split
-    val: Split | None = None
+    splits: Mapping[str, Split]
     titles: Sequence[str] | None = None  # readable names, where classes are codes
 
     @property
-    def splits(self) -> dict[str, Split]:
-        named = {"train": self.train, "test": self.test, "val": self.val}
-        return {name: split for name, split in named.items() if split is not None}
+    def train(self) -> Split:
+        return self.splits["train"]
+
+    @property
+    def test(self) -> Split:
+        return self.splits["test"]
 
     @property
     def sizes(self) -> "Sizes":
-        return Sizes(len(self.classes), len(self.train), len(self.test), len(self.val or ()))
+        return Sizes(len(self.classes), len(self.train), len(self.test), len(self.splits.get("val", ())))
 
     @property
     def digests(self) -> tuple[str, str]:
@@ -106,19 +111,21 @@ class Dataset:
         return files.digest([list(self.classes), {name: split.digest for name, split in self.splits.items()}])
 
     def select(self, data: DataSettings) -> "Dataset":
-        train, val = self.train, self.val
-        if val is not None:
-            val = val.balanced(data.val_size)
+        train, splits = self.train, {"test": self.test.balanced(data.test_size)}
+        if "val" in self.splits:
+            splits["val"] = self.splits["val"].balanced(data.val_size)
         elif data.val_size:
-            train, val = train.hold_out(data.val_size)
+            train, splits["val"] = train.hold_out(data.val_size)
         train = train.balanced(data.train_size)
         # Sorted by content, so that every mirror of a data set gives the same run.
         train = train.take(np.lexsort((train.labels, train.keys)))
-        return replace(self, train=train, val=val, test=self.test.balanced(data.test_size))
+        return replace(self, splits={"train": train, **splits})
 
 
 @dataclass(frozen=True)
 class Sizes:
+    """The number of classes, and of images in each split."""
+
     classes: int
     train: int
     test: int

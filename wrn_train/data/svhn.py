@@ -8,6 +8,7 @@ import numpy as np
 import scipy.io
 
 from wrn_train import files
+from wrn_train.config.settings import DataSettings
 from wrn_train.data.download import Remote
 from wrn_train.data.splits import Dataset, Sizes, Source, Split
 from wrn_train.errors import DataMissing, UserError, first_line
@@ -21,7 +22,8 @@ REMOTES = (
 COUNTS = (73_257, 531_131, 26_032)
 
 
-def find(root: Path | None) -> Source:
+def find(data: DataSettings, persist: bool) -> Source:
+    root = Path(data.root) if data.root else None
     base = root or files.cache_dir()
     for folder in (base, base / "svhn", base / "SVHN"):
         paths = [folder / remote.name for remote in REMOTES]
@@ -64,7 +66,7 @@ def _count(path: Path) -> int:
 
 
 def _read(paths: list[Path]) -> Dataset:
-    return Dataset([str(digit) for digit in range(10)], _join(paths[:2]), _join(paths[2:]))
+    return Dataset([str(digit) for digit in range(10)], {"train": _join(paths[:2]), "test": _join(paths[2:])})
 
 
 def _join(paths: list[Path]) -> Split:

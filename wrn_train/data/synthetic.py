@@ -1,7 +1,10 @@
 """Generated images for the demo: noisy patterns that a small network learns within seconds."""
 
+from functools import cache
+
 import numpy as np
 
+from wrn_train.config.settings import DataSettings
 from wrn_train.data.splits import Dataset, Sizes, Source, Split
 
 SHAPES = ("rows", "columns", "checks", "rings", "rays")
@@ -9,12 +12,14 @@ CLASSES = [f"{scale} {shape}" for scale in ("coarse", "fine") for shape in SHAPE
 SIZES = Sizes(len(CLASSES), train=2560, test=500)
 
 
-def find() -> Source:
-    def read() -> Dataset:
-        return Dataset(CLASSES, _generate(SIZES.train, seed=1), _generate(SIZES.test, seed=2))
-
+def find(data: DataSettings, persist: bool) -> Source:
     note = "These images are synthetic: the errors say nothing about real data."
-    return Source(SIZES, read, "generated", notes=(note,))
+    return Source(SIZES, _read, "generated", notes=(note,))
+
+
+@cache
+def _read() -> Dataset:
+    return Dataset(CLASSES, {"train": _generate(SIZES.train, seed=1), "test": _generate(SIZES.test, seed=2)})
 
 
 def _generate(count: int, seed: int) -> Split:

@@ -59,7 +59,15 @@ def _fixed_levels(name: str, strength: float) -> Tensor:
     return levels
 
 
+def _amounts(name: str, strength: float) -> list[float]:
+    """How far to blend with grey, with the blurred image and with the mean; whether to stretch; whether to equalise."""
+    blends = [-0.99 * strength if name == blend else 0.0 for blend in ("Color", "Sharpness", "Contrast")]
+    return [*blends, float(name == "AutoContrast"), float(name == "Equalize")]
+
+
 class TrivialAugment(nn.Module):
+    """Looks each image's operation up in tables that are made once."""
+
     matrices: Tensor
     levels: Tensor
     amounts: Tensor
@@ -71,11 +79,7 @@ class TrivialAugment(nn.Module):
         choices = [(name, sign * index / (BINS - 1)) for name, sign, index in CHOICES]
         self.register_buffer("matrices", torch.tensor([_affine(*choice, size) for choice in choices]))
         self.register_buffer("levels", torch.stack([_fixed_levels(*choice) for choice in choices]))
-        amounts = [
-            [-0.99 * strength * (name == blend) for blend in ("Color", "Sharpness", "Contrast")]
-            + [name == "AutoContrast", name == "Equalize"]
-            for name, strength in choices
-        ]
+        amounts = [_amounts(*choice) for choice in choices]
         self.register_buffer("amounts", torch.tensor(amounts))
         y, x = torch.cartesian_prod(torch.arange(size), torch.arange(size)).T.float()
         self.register_buffer("grid", torch.stack([x, y, torch.ones_like(x)]))

@@ -25,6 +25,8 @@ from wrn_train.signals import STOP_SIGNALS
 
 @dataclass(frozen=True)
 class Request:
+    """A batch that is wanted."""
+
     split: str
     indices: np.ndarray
     crop_seed: tuple[int, ...] | None = None  # None asks for centre crops
@@ -32,6 +34,8 @@ class Request:
 
 @dataclass(frozen=True)
 class _Decoder(Dataset[dict[str, Any]]):
+    """Turns a request into its batch."""
+
     splits: Mapping[str, Split]
     size: int
     short_side: int
@@ -83,6 +87,8 @@ def _kill_workers_left() -> None:
 
 
 class Workers:
+    """Decodes batches in order, in `count` processes."""
+
     def __init__(
         self, splits: Mapping[str, Split], size: int, short_side: int, count: int | None = None, pin: bool = False
     ) -> None:

@@ -1,178 +1,191 @@
-"""Hydra set up for this product, and the way from its config to a plan."""
+"""From overrides to a plan. Hydra composes the values; this file adds what its defaults list cannot say."""
 
-import argparse
-import functools
-import os
-import re
-import shlex
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
-from unittest.mock import patch
 
 import hydra
-from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, OverrideParseException
-from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
-from wrn_train.config import presets
-from wrn_train.config.base import flatten, nest
+from wrn_train.config import presets, recipes
+from wrn_train.config.base import Flat, flatten
+from wrn_train.config.network import BUILT_IN_FAMILIES
 from wrn_train.config.resolve import Resolved, check_keys, resolve
-from wrn_train.config.settings import DEFAULTS
-from wrn_train.errors import UserError, first_line
-from wrn_train.launch.arguments import GROUPS, quoted
+from wrn_train.config.settings import DEFAULTS, PATH_KEYS, Settings
+from wrn_train.errors import UserError
+from wrn_train.launch import hydra_setup
+from wrn_train.launch.arguments import key_of, override_for
+from wrn_train.launch.user_configs import BUILT_IN_PRIMARY
 from wrn_train.runs.folder import RunFolder
-from wrn_train.runs.plan import COMMAND_VARIABLE, Plan, make_plan, plan_resume
+from wrn_train.runs.plan import Plan, make_plan, plan_resume
 
-CONFIG_MODULE = "wrn_train.configs"
-DOOR = str(Path(__file__).parent / "plugins")
-
-_read_header = ConfigSource._get_header_dict
+RECIPE_SECTIONS = ("augment.", "init.", "optim.", "schedule.", "train.", "data.preprocessing")
 
 
-def _find_header(config_text: str) -> dict[str, str | None]:
-    """Hydra would miss a "# @package" line behind a byte-order mark, a comment or a "---"."""
-    return _read_header("\n".join(re.findall(r"^\ufeff?\s*(#\s*@package .*)", config_text, re.MULTILINE)))
+class Composer:
+    """Composes the jobs of one command. `first` is the config that Hydra made for that command."""
 
+    def __init__(self, first: DictConfig, hydra_config: DictConfig) -> None:
+        self.first, self.hydra_config = first, hydra_config
+        self.config_dirs = hydra_setup.config_dirs_of(hydra_config)
+        self.multirun = hydra_config.mode is not None and hydra_config.mode.name == "MULTIRUN"
+        self.tuning = self.multirun and hydra_config.runtime.choices["hydra/sweeper"] not in ("tables", "basic")
+        self._from_files: dict[tuple[str, ...], Flat] = {}
 
-# On import, because a cluster's job composes its config before any function here is called.
-ConfigSource._get_header_dict = staticmethod(_find_header)  # type: ignore[method-assign]
-
-
-def _per_device(amount: int, *, _root_: DictConfig) -> int:
-    return amount * _root_.devices
-
-
-@contextmanager
-def hydra_ready() -> Iterator[None]:
-    # A package installed as hydra_plugins would not be found in an editable install.
-    if DOOR not in sys.path:
-        sys.path.append(DOOR)
-    OmegaConf.register_new_resolver("per_device", _per_device, replace=True)
-    ConfigStore.instance().store("settings", nest(dict.fromkeys(DEFAULTS.keys() - {"model.args"})))
-    # From Python 3.14, argparse rejects the lazy object that Hydra gives as one of its help texts.
-    with patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True), hydra_errors():
-        yield
-
-
-@contextmanager
-def hydra_errors() -> Iterator[None]:
-    try:
-        yield
-    except OverrideParseException as error:
-        raise UserError(f"Cannot read {error.override}: {first_line(error)}.") from error
-    except (HydraException, OmegaConfBaseException) as error:
-        causes = [first_line(cause) for cause in (error, error.__cause__) if cause and str(cause)]
-        message = ": ".join(dict.fromkeys(causes))
-        for extra, word in (("slurm", "submitit"), ("optuna", "optuna")):
-            if word in message and "ould not" in message:
-                message += f". Install wrn-train with its {extra} extra."
-        raise UserError(message) from error
-    except (YAMLError, UnicodeDecodeError) as error:
-        raise UserError(f"A config file is not valid YAML in UTF-8: {' '.join(str(error).split())}") from error
-
-
-class _Escape(BaseException):
-    """Carries an error past Hydra, which would put a line of its own before it."""
-
-
-def run_hydra(task: Callable[[DictConfig], Any], argv: Sequence[str], typed: Sequence[str]) -> None:
-    @functools.wraps(task)
-    def alone(config: DictConfig) -> None:
-        try:
-            task(config)
-        except Exception as error:
-            raise _Escape(error) from None
-
-    main = hydra.main(f"pkg://{CONFIG_MODULE}", "train", version_base="1.3")(task if "--multirun" in argv else alone)
-    # The first variable makes Hydra raise errors in place of printing them.
-    variables = {"HYDRA_FULL_ERROR": "1", COMMAND_VARIABLE: shlex.join(["wrn-train", *typed])}
-    with hydra_ready(), patch.object(sys, "argv", ["wrn-train", *argv]), patch.dict(os.environ, variables):
-        try:
-            return main()
-        except _Escape as escape:
-            (error,) = escape.args
-        raise error
-
-
-def current() -> DictConfig:
-    return cast(DictConfig, HydraConfig.get())
-
-
-@contextmanager
-def composer(config_dirs: Sequence[Path]) -> Iterator[Callable[[Sequence[str]], Resolved]]:
-    """A function from overrides to settings, for use outside a Hydra job."""
-    search = f"hydra.searchpath=[{','.join(quoted(f'file://{folder}') for folder in config_dirs)}]"
-
-    def compose(overrides: Sequence[str]) -> Resolved:
-        config = hydra.compose("train", [search, *overrides])
-        return resolve(_chosen(config), config_dirs)
-
-    GlobalHydra.instance().clear()
-    with hydra_ready(), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
-        yield compose
-
-
-def config_dirs_of(hydra_config: DictConfig) -> list[Path]:
-    return [Path(source.path) for source in hydra_config.runtime.config_sources if source.schema == "file"]
-
-
-def _chosen(config: DictConfig) -> dict[str, Any]:
-    job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    return cast(dict[str, Any], OmegaConf.to_container(job, resolve=True))
-
-
-def resolve_job(config: DictConfig, hydra_config: DictConfig) -> Resolved:
-    chosen = _chosen(config)
-    if hydra_config.run.dir != "." and not chosen["run"]["dir"]:
-        chosen["run"]["dir"] = hydra_config.run.dir
-    origin, model = chosen["init_from"], chosen["model"]
-    if origin and not (model["family"] or model["factory"]) and Path(origin).expanduser().is_dir():
-        chosen["model"] = _network_of(RunFolder.existing(origin)) | flatten(model)
-    return resolve(chosen, config_dirs_of(hydra_config))
-
-
-def _network_of(folder: RunFolder) -> dict[str, Any]:
-    model = folder.record().settings.model
-    if model.factory:
-        raise UserError(f"{folder} trained a user's own network, so init_from needs model= as well.")
-    recipe = presets.load("model", model.family)["recipe"]
-    return model.model_dump(exclude_defaults=True) | model.options | {"recipe": recipe}
-
-
-def plan_job(config: DictConfig, hydra_config: DictConfig) -> Plan:
-    if config.resume:
-        plan = _plan_resume(config, hydra_config.overrides.task)
-    else:
-        plan = make_plan(resolve_job(config, hydra_config))
-    if hydra_config.mode.name != "MULTIRUN":
-        if plan.settings.jobs:
+    def plan(self, overrides: Sequence[str]) -> Plan:
+        with hydra_setup.hydra_errors():
+            config = self._compose(overrides)
+            plan = self._resumed(config, overrides) if config.resume else make_plan(self._resolve(config, overrides))
+        if plan.settings.jobs and not self.multirun:
             raise UserError("jobs would have no effect without -m.")
-    elif is_tuning(hydra_config) and not plan.sizes.val:
-        raise UserError(
-            "Tuning needs a validation split, or it would pick settings by their test error. Add data.val_size=N."
-        )
-    return plan
+        if self.tuning and not plan.sizes.val:
+            raise UserError(
+                "Tuning needs a validation split, or it would pick settings by their test error. Add data.val_size=N."
+            )
+        return plan
+
+    def resolve(self, overrides: Sequence[str]) -> Resolved:
+        """Unlike a plan, this needs no data."""
+        with hydra_setup.hydra_errors():
+            return self._resolve(self._compose(overrides), overrides)
+
+    def _compose(self, overrides: Sequence[str]) -> DictConfig:
+        overrides = [*hydra_setup.as_typed(self.hydra_config.overrides.hydra), *overrides]
+        config = hydra.compose(self.hydra_config.job.config_name, overrides, return_hydra_config=True)
+        OmegaConf.copy_cache(self.first, config)  # so that ${now:...} is the same in every job
+        HydraConfig.instance().set_config(config)  # for ${hydra:...}
+        return config
+
+    def _resolve(self, config: DictConfig, overrides: Sequence[str]) -> Resolved:
+        typed, from_files = set(map(key_of, overrides)), self._set_by_files(overrides)
+        # Those that follow come first, so that the user's own overrides still win.
+        implied = self._network_overrides(config, typed, from_files)
+        if implied:
+            config = self._compose([*implied, *overrides])
+        if replaced := self._replaced_by_presets(config, typed, from_files):
+            from_files = {key: value for key, value in from_files.items() if key not in replaced}
+            implied += [override_for(key, value) for key, value in replaced.items()]
+            config = self._compose([*implied, *overrides])
+        part = recipes.recipe_for(config.model.layout, config.data.name)
+        if part != config.hydra.runtime.choices.recipe_for:
+            config = self._compose([f"recipe_for={part}", *implied, *overrides])
+
+        choices = config.hydra.runtime.choices
+        for group in ("data", "experiment"):
+            presets.layers(f"{group}/{choices.get(group)}", self.config_dirs)  # refuses a file that Hydra passed over
+        recipe, models_own = self._recipe(config)
+        written, recipes_own = _values(config, resolve=False), DEFAULTS | recipe.values
+        # Composition keeps no record of who set a key.
+        given = typed | from_files.keys() | {key for key in written if written[key] != recipes_own.get(key)}
+        given &= written.keys()
+
+        resolved = resolve(_values(config), given, recipe, models_own, self.config_dirs)
+        if interpolated := [key for key, value in written.items() if "${" in str(value)]:
+            values = _interpolated_again(config, resolved.settings, interpolated)
+            resolved = resolve(values, given, recipe, models_own, self.config_dirs)
+        if config.hydra.run.dir != "." and not resolved.settings.run.dir:
+            resolved = replace(resolved, settings=resolved.settings.changed({"run.dir": config.hydra.run.dir}))
+        return resolved
+
+    def _recipe(self, config: DictConfig) -> tuple[recipes.Recipe, str]:
+        """The chosen recipe, and the name of the model's own."""
+        choices = config.hydra.runtime.choices
+        models_own = presets.recipe_of_model(str(choices.get("model")), self.config_dirs)
+        recipe = recipes.load(choices.recipe, config.model.layout, config.data.name, self.config_dirs, models_own)
+        return recipe, models_own
+
+    def _set_by_files(self, overrides: Sequence[str]) -> Flat:
+        """What an experiment and the file of --config-name set: all that is off its default without any preset."""
+        if not self.config_dirs:
+            return {}
+        presets_chosen = ("model", "data", "recipe")
+        not_other_groups = {*DEFAULTS, *presets_chosen}
+        groups = tuple(word for word in overrides if key_of(word) not in not_other_groups)
+        if groups not in self._from_files:
+            config = self._compose([*groups, *(f"~{group}" for group in (*presets_chosen, "recipe_for"))])
+            blank = flatten(presets.read_yaml(presets.BUILT_IN / f"{BUILT_IN_PRIMARY}.yaml"))
+            values = _values(config, resolve=False)
+            self._from_files[groups] = {key: value for key, value in values.items() if value != blank.get(key)}
+        return self._from_files[groups]
+
+    def _network_overrides(self, config: DictConfig, typed: set[str], from_files: Flat) -> list[str]:
+        """Without model=, the network may be given by its settings, or be that of the run in init_from."""
+        if config.hydra.runtime.choices.get("model") != "default":
+            return []
+        set_keys = typed | from_files.keys()
+        if set_keys & {"model.family", "model.factory"}:
+            built_in = config.model.family in BUILT_IN_FAMILIES and not config.model.factory
+            return [f"model={config.model.family}" if built_in else "~model"]
+        if not (config.init_from and Path(str(config.init_from)).expanduser().is_dir()):
+            return []
+        origin = RunFolder.existing(config.init_from)
+        model = origin.record().settings.model
+        if model.custom:
+            raise UserError(f"{origin} trained a user's own network, so init_from needs model= as well.")
+        shape = model.model_dump(include={"layout", "depth", "width", "alpha", "widening"}) | model.options
+        settings = {f"model.{key}": value for key, value in shape.items() if f"model.{key}" not in set_keys}
+        return [f"model={model.family}", *(override_for(key, value) for key, value in settings.items())]
+
+    def _replaced_by_presets(self, config: DictConfig, typed: set[str], from_files: Flat) -> Flat:
+        """A preset on the command line wins over a file that spells out a whole network, data set or recipe."""
+        choices = config.hydra.runtime.choices
+        replaced: Flat = {}
+        if "model" in typed and from_files.keys() & {"model.family", "model.factory"}:
+            preset = presets.merged(presets.layers(f"model/{choices.model}", self.config_dirs))
+            replaced |= {key: preset.get(key) for key in DEFAULTS if key.startswith("model.")}
+        if "data" in typed and "data.name" in from_files:
+            preset = presets.merged(presets.layers(f"data/{choices.data}", self.config_dirs))
+            if preset.get("data.name") != from_files["data.name"]:
+                replaced |= {"data.name": preset.get("data.name"), "data.root": None}
+            replaced |= preset
+        if "recipe" in typed and {"model.family", "optim.lr", "train.epochs"} <= from_files.keys():
+            replaced |= dict.fromkeys(key for key in DEFAULTS if key.startswith(RECIPE_SECTIONS))  # null: the recipe's
+        return {key: value for key, value in replaced.items() if key not in typed}
+
+    def _resumed(self, config: DictConfig, overrides: Sequence[str]) -> Plan:
+        typed = set(map(key_of, overrides))
+        for group in presets.GROUPS:
+            if group in typed:
+                raise UserError(f"{group}= cannot be combined with resume=, which takes the run's own settings.")
+        folder, changed = RunFolder.existing(config.resume), typed | self._set_by_files(overrides).keys()
+        saved = folder.record().settings.flat()
+        _update(config, {key: value for key, value in saved.items() if key not in changed})  # for interpolations
+        changes = {key: value for key, value in _values(config).items() if key in changed}
+        check_keys(changes)
+        return plan_resume(folder, changes)
 
 
-def is_tuning(hydra_config: DictConfig) -> bool:
-    return hydra_config.runtime.choices["hydra/sweeper"] not in ("tables", "basic")
+@contextmanager
+def composer(config_dirs: Sequence[Path] = ()) -> Iterator[Composer]:
+    """For use outside a Hydra job."""
+    hydra_setup.register_plugins()
+    GlobalHydra.instance().clear()
+    with hydra.initialize_config_module(hydra_setup.CONFIG_MODULE, version_base="1.3"):
+        with hydra_setup.hydra_errors():
+            first = hydra.compose(BUILT_IN_PRIMARY, [hydra_setup.search_path(config_dirs)], return_hydra_config=True)
+        yield Composer(first, first.hydra)
 
 
-def _plan_resume(config: DictConfig, overrides: Sequence[str]) -> Plan:
-    keys = [override.partition("=")[0].lstrip("+") for override in overrides]
-    for key in keys:
-        if key in GROUPS:
-            raise UserError(f"{key}= cannot be combined with resume=, which takes the run's own settings.")
-    chosen = flatten(_chosen(config))
-    # These two have a value even when nobody gave one.
-    changes = {key: value for key, value in chosen.items() if key in keys or key not in ("devices", "run.root")}
-    check_keys(changes)
-    return plan_resume(RunFolder.existing(config.resume), changes)
+def _values(config: DictConfig, resolve: bool = True) -> Flat:
+    job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    OmegaConf.copy_cache(config, job)
+    return flatten(cast(dict[str, Any], OmegaConf.to_container(job, resolve=resolve)))
+
+
+def _interpolated_again(config: DictConfig, settings: Settings, interpolated: Sequence[str]) -> Flat:
+    """The config's values, with interpolations that see the final ones, such as scaled milestones."""
+    values = _values(config)
+    for key, final in settings.flat().items():
+        only_made_absolute = key in PATH_KEYS and key in values
+        if final != values.get(key) and key not in interpolated and not only_made_absolute:
+            _update(config, {key: final})
+    return values | {key: value for key, value in _values(config).items() if key in interpolated}
+
+
+def _update(config: DictConfig, values: Flat) -> None:
+    for key, value in values.items():
+        OmegaConf.update(config, key, value, merge=False, force_add=True)

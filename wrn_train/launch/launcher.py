@@ -14,7 +14,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 from wrn_train.errors import UserError
-from wrn_train.launch import compose
+from wrn_train.launch.compose import Composer
 from wrn_train.launch.processes import POLL_SECONDS, Job
 from wrn_train.logs import PREFIX_VARIABLE
 from wrn_train.runs.plan import Plan
@@ -24,21 +24,21 @@ log = logging.getLogger(__name__)
 
 
 class ProcessLauncher(Launcher):
+    """hydra/launcher=processes"""
+
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self.loader, self.config = hydra_context.config_loader, config
+        self.config, self.composer = config, Composer(config, config.hydra)
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         """The way in for other sweepers, such as Optuna's."""
         plans, refusals = {}, []
         for number, overrides in enumerate(job_overrides):
             try:
-                with compose.hydra_errors():
-                    config = self.loader.load_sweep_config(self.config, list(overrides))
-                    plans[number] = compose.plan_job(config, config.hydra)
+                plans[number] = self.composer.plan(overrides)
             except UserError as error:
                 refusals.append(error)
         # A search may stray into an impossible corner, but if it starts in one, the command is at fault.
-        if refusals and (not compose.is_tuning(self.config.hydra) or not (plans or initial_job_idx)):
+        if refusals and (not self.composer.tuning or not (plans or initial_job_idx)):
             raise refusals[0]
         for refusal in refusals:
             log.error(f"A trial is refused, and counts as failed: {refusal}")
@@ -46,10 +46,12 @@ class ProcessLauncher(Launcher):
             raise UserError("dry_run=true cannot list the jobs of this sweeper. Check one run without -m.")
         Path(self.config.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)  # Optuna leaves its best trial there
         failed = run_all(list({plan.path: plan for plan in plans.values() if not plan.done}.values()))
-        if failed and not compose.is_tuning(self.config.hydra):
+        if failed and not self.composer.tuning:
             raise UserError(f"{len(failed)} jobs did not finish.")
-        values = [objective(plans[number]) if number in plans else math.inf for number in range(len(job_overrides))]
-        return [JobReturn(status=JobStatus.COMPLETED, _return_value=value) for value in values]
+        returns = [JobReturn(status=JobStatus.COMPLETED) for _ in job_overrides]
+        for number, returned in enumerate(returns):
+            returned.return_value = objective(plans[number]) if number in plans else math.inf
+        return returns
 
 
 def objective(plan: Plan) -> float | None:

@@ -10,27 +10,24 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NoReturn
 
+from wrn_train import supervisor
 from wrn_train.errors import UserError
 from wrn_train.placement import Placement
 from wrn_train.runs.plan import Plan
 from wrn_train.signals import GRACE_SECONDS, Interrupted, stop
 
 COMMAND = [sys.executable, "-P", "-m", "wrn_train.cli.job"]
-PLAN_VARIABLE, PARENT_VARIABLE = "WRN_TRAIN_PLAN", "WRN_TRAIN_PARENT"
-FAILURE_VARIABLE = "WRN_TRAIN_FAILURE_PIPE"  # where a rank says why it failed
-MAX_REASON_BYTES = 1000  # 64 ranks must not fill the pipe, which is read only once they have ended
+PLAN_VARIABLE = "WRN_TRAIN_PLAN"
 NEW_PROCESS_STATUS = os.EX_TEMPFAIL
 POLL_SECONDS = 0.05
 SECONDS_AFTER_FAILURE = 10  # for the other ranks to notice by themselves and record it
 
 
 class Job:
-    """Starts the ranks and sees them to their end. `output` is a file descriptor for all that they print."""
+    """Starts the ranks and sees them to their end."""
 
-    def __init__(
-        self, plan: Plan, environment: Mapping[str, str] | None = None, jobs_at_once: int = 1, output: int | None = None
-    ) -> None:
-        self.plan, self.jobs_at_once, self.output = plan, jobs_at_once, output
+    def __init__(self, plan: Plan, environment: Mapping[str, str] | None = None, jobs_at_once: int = 1) -> None:
+        self.plan, self.jobs_at_once = plan, jobs_at_once
         self.environment = {**os.environ, **(environment or {})}
         self.stopping = False
         self.reason: str | None = None  # why it failed, in its own words
@@ -38,13 +35,8 @@ class Job:
 
     def _start(self) -> None:
         ranks = self.plan.settings.devices
-        self.failures, writing_end = os.pipe()
-        os.set_blocking(self.failures, False)
-        shared = self.environment | {
-            PLAN_VARIABLE: self.plan.model_dump_json(),
-            PARENT_VARIABLE: str(os.getpid()),
-            FAILURE_VARIABLE: str(writing_end),
-        }
+        self.channel = supervisor.Channel()
+        shared = self.environment | self.channel.environment() | {PLAN_VARIABLE: self.plan.model_dump_json()}
         places = [Placement(rank, ranks, rank, ranks, self.jobs_at_once) for rank in range(ranks)]
         if ranks * self.jobs_at_once > 1:
             shared.setdefault("OMP_NUM_THREADS", str(places[0].cores))
@@ -52,16 +44,10 @@ class Job:
             shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(_free_port())}
         self.processes = [
             subprocess.Popen(
-                COMMAND,
-                env=shared | place.environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=self.output,
-                stderr=self.output,
-                pass_fds=[writing_end],
+                COMMAND, env=shared | place.environment(), stdin=subprocess.DEVNULL, pass_fds=self.channel.fds
             )
             for place in places
         ]
-        os.close(writing_end)
         self.deadline: float | None = None
         self.first_failure = 0
 
@@ -105,9 +91,7 @@ class Job:
         return f"Killed by {signal.Signals(-self.first_failure).name}." if self.first_failure < 0 else None
 
     def _ended(self) -> int | None:
-        with os.fdopen(self.failures, "rb") as pipe:
-            first_reason = (pipe.read() or b"").partition(b"\0")[0]
-        self.reason = first_reason.decode(errors="replace") or None
+        self.reason = self.channel.close().get("failure")
         if self.first_failure == NEW_PROCESS_STATUS and not (self.stopping or self.plan.capture_failure):
             self.plan = self.plan.model_copy(update={"capture_failure": self.reason})
             self._start()

@@ -17,7 +17,8 @@ from wrn_train.config.base import show
 from wrn_train.config.tables import load_table
 from wrn_train.data import sources
 from wrn_train.errors import DataMissing, UserError, explain
-from wrn_train.launch import compose, launcher
+from wrn_train.launch import launcher
+from wrn_train.launch.compose import Composer
 from wrn_train.launch.table_jobs import Request, grid_jobs, grid_of, table_jobs
 from wrn_train.runs.plan import Plan
 from wrn_train.signals import Interrupted
@@ -27,11 +28,15 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Entry:
+    """A job of the sweep."""
+
     request: Request
     plan: Plan
 
 
 class TableSweeper(Sweeper):
+    """hydra/sweeper=tables"""
+
     def __init__(
         self,
         params: dict[str, str] | None = None,
@@ -44,13 +49,14 @@ class TableSweeper(Sweeper):
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.loader, self.master = hydra_context.config_loader, config
+        self.composer = Composer(config, config.hydra)
         self.make_launcher = partial(Plugins.instance().instantiate_launcher, hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> None:
         words = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
         grid = grid_of(OverridesParser.create(self.loader).parse_overrides(words))
         if self.tables:
-            tables = [load_table(name, compose.config_dirs_of(self.master.hydra)) for name in self.tables]
+            tables = [load_table(name, self.composer.config_dirs) for name in self.tables]
             entries = self._plan(table_jobs(tables, self.rows, self.cited, grid))
         else:
             entries = self._plan(grid_jobs(grid))
@@ -83,7 +89,7 @@ class TableSweeper(Sweeper):
         entries: dict[str, Entry] = {}
         for request in requests:
             try:
-                plan = self._plan_one(request)
+                plan = self.composer.plan(request.overrides)
             except UserError as error:
                 if not (isinstance(error, DataMissing) and request.row):
                     raise UserError(f"In the job {request.label}: {error}\nNothing was started.") from error
@@ -100,13 +106,8 @@ class TableSweeper(Sweeper):
             if request.crop:
                 crops = show(sorted({request.crop, *first.plan.settings.run.test_crops}))
                 first.request = Request(first.request.label, [*first.request.overrides, f"run.test_crops={crops}"])
-                first.plan = self._plan_one(first.request)
+                first.plan = self.composer.plan(first.request.overrides)
         return list(entries.values())
-
-    def _plan_one(self, request: Request) -> Plan:
-        with compose.hydra_errors():
-            config = self.loader.load_sweep_config(self.master, request.overrides)
-            return compose.plan_job(config, config.hydra)
 
     def _fetch_data(self, entries: list[Entry]) -> list[Entry]:
         """Download once, here: a cluster's nodes may have no network, and a failure is known before any job."""
@@ -142,8 +143,10 @@ class TableSweeper(Sweeper):
             log.error(f"The launcher lost a job; others may still be running. {explain(error)}")
             return {}
         for entry, returned in zip(entries, returns, strict=True):
-            if isinstance(returned._return_value, BaseException):
-                endings[entry.plan.path] = explain(returned._return_value)
+            try:
+                _ = returned.return_value  # raises what the job raised
+            except (Exception, Interrupted) as error:
+                endings[entry.plan.path] = explain(error)
         return endings
 
     def _sum_up(self, entries: list[Entry], endings: dict[str, str]) -> int:

@@ -4,15 +4,13 @@ import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from hydra.core.override_parser.types import Override
 
 from wrn_train.config import presets
-from wrn_train.config.base import show
 from wrn_train.config.tables import Cell, Table
 from wrn_train.errors import UserError
-from wrn_train.launch.arguments import quoted
+from wrn_train.launch.arguments import override_for
 
 log = logging.getLogger(__name__)
 Grid = dict[str, list[str]]
@@ -20,6 +18,8 @@ Grid = dict[str, list[str]]
 
 @dataclass(frozen=True)
 class Request:
+    """One job, before it is composed."""
+
     label: str
     overrides: list[str]
     crop: int | None = None
@@ -47,13 +47,7 @@ def grid_jobs(grid: Grid) -> Iterator[Request]:
 
 
 def cell_overrides(cell: Cell) -> list[str]:
-    def text(value: Any) -> str:
-        if isinstance(value, dict):
-            return "{" + ",".join(f"{key}:{text(item)}" for key, item in value.items()) + "}"
-        return quoted(value) if isinstance(value, str) else show(value)
-
-    settings = (cell.settings or {}).items()
-    return [f"data={cell.data}", *(f"{'++' * key.startswith('model.args')}{key}={text(v)}" for key, v in settings)]
+    return [f"data={cell.data}", *(override_for(key, value) for key, value in (cell.settings or {}).items())]
 
 
 def table_jobs(tables: Sequence[Table], rows: Sequence[str], cited: bool, grid: Grid) -> Iterator[Request]:

@@ -4,13 +4,17 @@ import logging
 import os
 import signal
 import sys
+from typing import cast
 
-import yaml
-from omegaconf import DictConfig
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
 
-from wrn_train import logs
+from wrn_train import logs, supervisor
+from wrn_train.config.base import show, unknown_setting
+from wrn_train.config.settings import DEFAULTS
 from wrn_train.errors import UserError
-from wrn_train.launch import compose, job, launcher
+from wrn_train.launch import hydra_setup, job, launcher
+from wrn_train.launch.compose import Composer
 from wrn_train.launch.processes import Job
 from wrn_train.placement import Placement
 from wrn_train.runs import overview
@@ -31,15 +35,33 @@ class JobFailed(Exception):
         return f"Exit status {self.status}."
 
 
-def show_config(config: DictConfig) -> None:
-    hydra_config = compose.current()
-    settings = (compose.plan_job if config.resume else compose.resolve_job)(config, hydra_config).settings
-    print(yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False), end="")
+def show_config(config: DictConfig, package: str) -> None:
+    composer, overrides = _composer(config)
+    if config.resume:
+        plan = composer.plan(overrides)
+        settings, recipe = plan.settings, plan.recipe.partition(" for ")[0]
+    else:
+        resolved = composer.resolve(overrides)
+        settings, recipe = resolved.settings, resolved.recipe.name
+    if not package or package == "_global_":
+        print(settings.as_yaml(recipe), end="")
+        return
+    tree = settings.model_dump(mode="json")
+    if package not in DEFAULTS and package not in tree:
+        raise unknown_setting(package, DEFAULTS | tree)
+    part = OmegaConf.select(OmegaConf.create(tree), package)
+    print(f"# @package {package}\n{OmegaConf.to_yaml(part)}".strip() if isinstance(part, DictConfig) else show(part))
+
+
+def _composer(config: DictConfig) -> tuple[Composer, list[str]]:
+    hydra_config = cast(DictConfig, HydraConfig.get())
+    return Composer(config, hydra_config), hydra_setup.as_typed(hydra_config.overrides.task)
 
 
 def train(config: DictConfig) -> float | None:
-    hydra_config = compose.current()
-    plan = compose.plan_job(config, hydra_config)
+    composer, overrides = _composer(config)
+    plan = composer.plan(overrides)
+    supervisor.tell("folder", plan.path)
     ranks = Placement.current().ranks
     if plan.settings.dry_run:
         _print_plan(plan)
@@ -51,7 +73,7 @@ def train(config: DictConfig) -> float | None:
     elif plan.done:
         overview.closing(plan.folder, already=True)
     elif "SUBMITIT_FOLDER" in os.environ:
-        _supervise_for_submitit(plan, compose.is_tuning(hydra_config))
+        _supervise_for_submitit(plan, composer.tuning)
     elif plan.settings.devices > 1:
         supervise(plan)
     else:
@@ -79,6 +101,7 @@ def supervise(plan: Plan) -> None:
     if status := running.wait():
         if running.cause_of_death:
             raise UserError(f"A process of the run ended: {running.cause_of_death} The same command resumes.")
+        supervisor.tell("failure", running.reason or f"Exit status {status}.")
         raise JobFailed(status)
 
 

@@ -38,14 +38,13 @@ def create_model(
     `num_classes` defaults to 10, or 1000 for an ImageNet network. `weights` names a safetensors file or a
     saved state dict; the head stays new if the file has another number of classes.
     """
-    values = presets.load("model", name) | settings
-    recipe_file = presets.load("recipe", values.pop("recipe"))
-    model = parse_model(values)
+    name = presets.spelling("model", name)
+    model = parse_model(nest(presets.merged(presets.layers(f"model/{name}")))["model"] | settings)
     if num_classes is None:
         num_classes = 1000 if model.layout == "imagenet" else 10
     if num_classes < 1:
         raise UserError(f"num_classes={num_classes} should be at least 1.")
-    recipe = recipes.choose(recipe_file, model.layout, "cifar10")
+    recipe = recipes.load(presets.recipe_of_model(name), model.layout, "cifar10")
     network = build(model, num_classes, parse(InitSettings, nest(recipe.values)["init"]))
     if weights is not None:
         path = Path(weights).expanduser()

@@ -4,47 +4,33 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from wrn_train.config.base import Flat, parse
-from wrn_train.config.network import ModelSettings
 from wrn_train.errors import UserError, explain
 from wrn_train.files import digest
 from wrn_train.runs.folder import RunFolder
-
-
-class _Settings(BaseModel):
-    seed: int
-    model: dict[str, object]
-
-
-class _Record(BaseModel):
-    """The part of run.json that reports need; checking all of it would triple their time."""
-
-    state: str
-    settings: _Settings
-    identity: Flat
-    recipe: str
-    departures: list[str]
-    data_departure: str | None
-    parameters: int
-    train_digest: str
-    test_digest: str
+from wrn_train.runs.record import Record
 
 
 class Errors(BaseModel):
+    """A run's test errors, at its own crop or at another."""
+
     test_error: float
     test_top5_error: float
 
 
 class _Best(BaseModel):
+    """The best epoch."""
+
     error: float
 
 
 class Result(Errors):
+    """What reports use of result.json."""
+
     val_error: float | None = None
     epochs: int
     seconds: float
@@ -54,6 +40,8 @@ class Result(Errors):
 
 @dataclass(frozen=True)
 class Run:
+    """One seed."""
+
     folder: RunFolder
     seed: int
     state: str
@@ -68,7 +56,7 @@ class Run:
 class Group:
     """The runs of one configuration."""
 
-    record: _Record
+    record: Record
     by_seed: dict[int, Run] = field(default_factory=dict)
 
     @property
@@ -77,11 +65,11 @@ class Group:
 
     @property
     def recipe(self) -> str:
-        return self.record.recipe.partition(" for ")[0]
+        return self.record.recipe_name
 
-    @cached_property
+    @property
     def network(self) -> str:
-        return ModelSettings.model_construct(**self.record.settings.model).title  # type: ignore[arg-type]
+        return self.record.settings.model.title
 
     @property
     def finished(self) -> list[Run]:
@@ -106,9 +94,8 @@ def collect(roots: Sequence[Path]) -> tuple[list[Group], list[str]]:
         except (UserError, OSError) as error:
             problems.append(f"Left out {path}: {explain(error)}")
             continue
-        seeds = (
-            groups[digest(record.identity)].setdefault(record.train_digest + record.test_digest, Group(record)).by_seed
-        )
+        versions = groups[digest(record.identity)]
+        seeds = versions.setdefault(record.train_digest + record.test_digest, Group(record)).by_seed
         if twin := seeds.get(run.seed):
             run, dropped = (run, twin) if run.result and not twin.result else (twin, run)
             problems.append(f"Left out {dropped.folder}: it has the settings and the seed of {run.folder}.")
@@ -138,8 +125,8 @@ def _run_folders(root: Path, problems: list[str]) -> Iterator[tuple[str, list[st
             yield folder, names
 
 
-def _read(folder: RunFolder, names: list[str]) -> tuple[_Record, Run]:
-    record = parse(_Record, folder.read_json("run.json"), "run.json: ")
+def _read(folder: RunFolder, names: list[str]) -> tuple[Record, Run]:
+    record = folder.record()
     if not {"model.family", "data.name", "train.epochs"} <= record.identity.keys():
         raise UserError("run.json is damaged: its identity is incomplete.")
     result = parse(Result, folder.result(), "result.json: ") if folder.finished else None

@@ -11,7 +11,17 @@ from wrn_train.config.recipes import TITLES
 from wrn_train.config.tables import Cell, Table
 from wrn_train.files import digest
 from wrn_train.reports.collect import Group
-from wrn_train.reports.sheet import Point, Sheet, epoch_seconds, figure, hardware_note, spread, state_counts, tell
+from wrn_train.reports.report import (
+    UNFINISHED_STATES,
+    Point,
+    Report,
+    count_states,
+    epoch_seconds,
+    figure,
+    hardware_note,
+    spread,
+    state_counts,
+)
 from wrn_train.runs import identity as ids
 
 Column = tuple[str, str]  # a data set and a metric
@@ -32,35 +42,41 @@ class Match:
         return " ".join(f"{start}: {'; '.join(items)}." for start, items in parts.items() if items)
 
 
-def compare(table: Table, identities: Sequence[Flat | None], groups: Sequence[Group]) -> Sheet:
+def compare(table: Table, identities: Sequence[Flat | None], groups: Sequence[Group]) -> Report:
     """`identities` says, for each cell, what a run must be to reproduce it."""
     matches = _match(table, identities, groups)
     columns = list(dict.fromkeys((cell.data, metric) for cell in table.cells for metric in _metrics(cell)))
     timed = any(cell.figure.epoch_seconds for cell in table.cells)
-    headings = ["paper", "ours", "n", "diff"] + ["best epoch*"] * table.best_epoch + ["s/epoch"] * timed
-    sheet = Sheet(table.title, [("", "")])
+    headings = ["paper", "ours", "n", "diff"]
+    if table.best_epoch:
+        headings.append("best epoch*")
+    if timed:
+        headings.append("s/epoch")
+    report = Report(table.title, [("", "")])
     for column in columns:
-        sheet.columns += [(_title(column, columns), heading) for heading in headings]
+        report.columns += [(_title(column, columns), heading) for heading in headings]
 
     for name in dict.fromkeys(cell.row for cell in table.cells):
         cells = [(cell, found) for cell, found in zip(table.cells, matches, strict=True) if cell.row == name]
         # The paper's line comes first and holds only true reproductions; other runs get lines of their own.
         footnotes = dict.fromkeys(["", *(match.footnote for _, found in cells for match in found)])
         for footnote in footnotes:
-            label = f"{name} {sheet.mark(footnote)}" if footnote else name
+            label = f"{name} {report.mark(footnote)}" if footnote else name
             texts: dict[Column, dict[str, str]] = defaultdict(dict)
             for cell, found in cells:
                 match = next((match for match in found if match.footnote == footnote), None)
-                for metric in _metrics(cell) if match or not footnote else ():
+                if footnote and not match:
+                    continue
+                for metric in _metrics(cell):
                     record = _record(table, cell, metric, match)
-                    sheet.records.append(record)
-                    texts[cell.data, metric] = _texts(sheet, cell, record, match)
+                    report.records.append(record)
+                    texts[cell.data, metric] = _texts(report, cell, record, match)
                     if match and metric == "test_error" and record["ours"] is not None:
                         figures = record["ours"], record["std"], record["paper"], bool(match.departures)
-                        sheet.points.append(Point(label, cell.data, match.group, *figures))
-            sheet.rows.append([label, *(texts[c].get(heading, "") for c in columns for heading in headings)])
-    sheet.notes = _notes(table, timed, [match.group for found in matches for match in found])
-    return sheet
+                        report.points.append(Point(label, cell.data, match.group, *figures))
+            report.rows.append([label, *(texts[c].get(heading, "") for c in columns for heading in headings)])
+    report.notes = _notes(table, timed, [match.group for found in matches for match in found])
+    return report
 
 
 def _match(table: Table, identities: Sequence[Flat | None], groups: Sequence[Group]) -> list[list[Match]]:
@@ -97,12 +113,13 @@ def _describe(group: Group, wanted: Flat, keys: list[str]) -> Match:
 
 
 def _metrics(cell: Cell) -> list[str]:
-    return ["test_error"] + ["test_top5_error"] * (cell.figure.top5_error is not None)
+    return ["test_error"] if cell.figure.top5_error is None else ["test_error", "test_top5_error"]
 
 
 def _title(column: Column, columns: Sequence[Column]) -> str:
     data, metric = column
-    return TITLES.get(data, data) + f" {METRICS[metric]}" * ((data, "test_top5_error") in columns)
+    title = TITLES.get(data, data)
+    return f"{title} {METRICS[metric]}" if (data, "test_top5_error") in columns else title
 
 
 def _record(table: Table, cell: Cell, metric: str, match: Match | None) -> dict[str, Any]:
@@ -137,12 +154,14 @@ def _record(table: Table, cell: Cell, metric: str, match: Match | None) -> dict[
     }
 
 
-def _texts(sheet: Sheet, cell: Cell, record: dict[str, Any], match: Match | None) -> dict[str, str]:
-    paper = figure(record["paper"], record["paper_std"]) + " (cited)" * cell.cited
+def _texts(report: Report, cell: Cell, record: dict[str, Any], match: Match | None) -> dict[str, str]:
+    paper = figure(record["paper"], record["paper_std"])
+    if cell.cited:
+        paper += " (cited)"
     if cell.figure.note:
-        paper += f" {sheet.mark(cell.figure.note)}"
+        paper += f" {report.mark(cell.figure.note)}"
     count = f"{record['n']}/{cell.seeds}" if record["n"] < cell.seeds else str(record["n"])
-    if others := tell(+Counter({state: record[state] for state in state_counts(Counter())})):
+    if others := count_states(Counter({state: record[state] for state in UNFINISHED_STATES if record[state]})):
         count += f" ({others})"
     times = (figure(record[key], digits=1) or "-" for key in ("paper_epoch_seconds", "epoch_seconds"))
     return {
@@ -165,12 +184,15 @@ def _notes(table: Table, timed: bool, groups: Sequence[Group]) -> list[str]:
         "Test error in %. Ours is the last epoch: the median over n seeds where the paper gives a median, "
         "otherwise the mean, ± the sample standard deviation. diff is ours minus the paper's."
     ]
-    notes += [f"The paper's statistic: {stated}."] * bool(stated)
+    if stated:
+        notes.append(f"The paper's statistic: {stated}.")
     if any(cell.cited for cell in table.cells):
         notes.append("A cited figure comes from other work, trained under that work's own recipe.")
     if table.best_epoch:
         notes.append("* Picked by test error, as PyramidNet's code does, and therefore optimistic.")
     if timed:
         notes += ["s/epoch is the paper's / ours, on different hardware.", *hardware_note(groups)]
-    sources = "; ".join(dict.fromkeys(cell.source for cell in table.cells if cell.source))
-    return [*notes, *table.notes, *[f"Source: {sources}."] * bool(sources)]
+    notes += table.notes
+    if sources := "; ".join(dict.fromkeys(cell.source for cell in table.cells if cell.source)):
+        notes.append(f"Source: {sources}.")
+    return notes

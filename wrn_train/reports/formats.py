@@ -1,4 +1,4 @@
-"""Sheets as text. Names and paths come from users, so each format keeps them from being read as markup."""
+"""Reports as text. Names and paths come from users, so each format keeps them from being read as markup."""
 
 import csv
 import io
@@ -11,7 +11,7 @@ from typing import Any
 from tabulate import tabulate
 
 from wrn_train.config.base import show
-from wrn_train.reports.sheet import Sheet
+from wrn_train.reports.report import Report
 
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
@@ -27,30 +27,30 @@ def plain(headers: Sequence[str], rows: Sequence[Sequence[Any]], text_columns: i
     return tabulate(rows, headers, style, disable_numparse=True, colalign=align)
 
 
-def spans(sheet: Sheet) -> list[tuple[str, int]]:
+def spans(report: Report) -> list[tuple[str, int]]:
     """The shared headings, with the number of columns under each. Empty if there are none."""
-    shared = [heading for heading, _ in sheet.columns]
+    shared = [heading for heading, _ in report.columns]
     return [(heading, len(list(run))) for heading, run in itertools.groupby(shared)] if any(shared) else []
 
 
-def panels(sheet: Sheet) -> list[Sheet]:
+def panels(report: Report) -> list[Report]:
     """Two data sets fit side by side on a page or a terminal. More go below, without their empty rows."""
-    shared = [name for name, _ in spans(sheet) if name]
+    shared = [name for name, _ in spans(report) if name]
     if len(shared) <= 2:
-        return [sheet]
-    parts: list[Sheet] = []
+        return [report]
+    parts: list[Report] = []
     for first in range(0, len(shared), 2):
-        kept = [name in ("", *shared[first : first + 2]) for name, _ in sheet.columns]
-        rows = [list(itertools.compress(row, kept)) for row in sheet.rows]
-        rows = [row for row in rows if any(row[sheet.text_columns :])]
+        kept = [name in ("", *shared[first : first + 2]) for name, _ in report.columns]
+        rows = [list(itertools.compress(row, kept)) for row in report.rows]
+        rows = [row for row in rows if any(row[report.text_columns :])]
         if rows or not parts:
-            parts.append(replace(sheet, columns=list(itertools.compress(sheet.columns, kept)), rows=rows))
+            parts.append(replace(report, columns=list(itertools.compress(report.columns, kept)), rows=rows))
     return parts
 
 
-def terminal(sheet: Sheet) -> str:
-    parts = [printable(sheet.title)]
-    for panel in panels(sheet):
+def terminal(report: Report) -> str:
+    parts = [printable(report.title)]
+    for panel in panels(report):
         headers = [printable(own) for _, own in panel.columns]
         table = plain(headers, [[*map(printable, row)] for row in panel.rows], panel.text_columns)
         if shared := spans(panel):
@@ -58,17 +58,19 @@ def terminal(sheet: Sheet) -> str:
             top = "".join(name.center(sum(itertools.islice(widths, count))) for name, count in shared)
             table = f"{top.rstrip()}\n{table}"
         parts.append(table)
-    return "\n\n".join([*parts, "\n".join(map(printable, sheet.all_notes))]) + "\n"
+    return "\n\n".join([*parts, "\n".join(map(printable, report.all_notes))]) + "\n"
 
 
-def markdown(sheet: Sheet) -> str:
+def markdown(report: Report) -> str:
     def text(words: str) -> str:
         # An underscore within a word is no emphasis.
         return re.sub(r"[\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(words))
 
-    headers = [text(" ".join(filter(None, column))) for column in sheet.columns]
-    table = plain(headers, [[*map(text, row)] for row in sheet.rows], sheet.text_columns, "pipe")
-    return "\n".join([f"**{text(sheet.title)}**", "", table, "", *(f"- {text(note)}" for note in sheet.all_notes), ""])
+    headers = [text(" ".join(filter(None, column))) for column in report.columns]
+    table = plain(headers, [[*map(text, row)] for row in report.rows], report.text_columns, "pipe")
+    return "\n".join(
+        [f"**{text(report.title)}**", "", table, "", *(f"- {text(note)}" for note in report.all_notes), ""]
+    )
 
 
 def _tex(words: str) -> str:
@@ -79,38 +81,38 @@ def _tex(words: str) -> str:
     return "".join(LATEX.get(character, character) for character in known)
 
 
-def _tabular(sheet: Sheet) -> list[str]:
+def _tabular(report: Report) -> list[str]:
     def line(cells: Iterable[str]) -> str:
         return " & ".join(cells) + r" \\"
 
     head = []
-    if shared := spans(sheet):
+    if shared := spans(report):
         head.append(line(rf"\multicolumn{{{count}}}{{c}}{{{_tex(name)}}}" for name, count in shared))
         ends = itertools.accumulate(count for _, count in shared)
         rules = (rf"\cmidrule(lr){{{end - n + 1}-{end}}}" for (name, n), end in zip(shared, ends, strict=True) if name)
         head.append(" ".join(rules))
-    align = "l" * sheet.text_columns + "r" * (len(sheet.columns) - sheet.text_columns)
+    align = "l" * report.text_columns + "r" * (len(report.columns) - report.text_columns)
     return [
         rf"\begin{{tabular}}{{{align}}}",
         r"\toprule",
         *head,
-        line(_tex(own) for _, own in sheet.columns),
+        line(_tex(own) for _, own in report.columns),
         r"\midrule",
-        *(line(map(_tex, row)) for row in sheet.rows),
+        *(line(map(_tex, row)) for row in report.rows),
         r"\bottomrule",
         r"\end{tabular}\par\smallskip",
     ]
 
 
-def latex(sheet: Sheet) -> str:
+def latex(report: Report) -> str:
     lines = [
         r"% Needs \usepackage{booktabs}. In two columns, use table*.",
         r"\begin{table}",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-        rf"\caption{{{_tex(sheet.title)}}}\smallskip",
-        *(line for panel in panels(sheet) for line in _tabular(panel)),
+        rf"\caption{{{_tex(report.title)}}}\smallskip",
+        *(line for panel in panels(report) for line in _tabular(panel)),
         r"\raggedright\scriptsize",
-        *(rf"{_tex(note)}\par" for note in sheet.all_notes),
+        *(rf"{_tex(note)}\par" for note in report.all_notes),
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
@@ -128,13 +130,3 @@ def csv_text(records: Sequence[dict[str, Any]]) -> str:
         [map(cell, records[0]), *(map(cell, record.values()) for record in records)]
     )
     return output.getvalue()
-
-
-def render(sheets: Sequence[Sheet], kind: str) -> str:
-    if kind == "csv":
-        return csv_text([record for sheet in sheets for record in sheet.records])
-    if kind == "html":
-        from wrn_train.reports.page import page  # Matplotlib is slow to import
-
-        return page(sheets)
-    return "\n".join(map({"terminal": terminal, "markdown": markdown, "latex": latex}[kind], sheets))

@@ -19,7 +19,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from wrn_train import files
 from wrn_train.errors import UserError, explain
 from wrn_train.reports.formats import printable
-from wrn_train.reports.sheet import Point
+from wrn_train.reports.report import Point
 from wrn_train.runs.lesions import Lesions
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,8 @@ def curves(points: Sequence[Point]) -> Figure:
         epochs, colour = np.arange(1, longest + 1), _look(index)["color"]
         for axes, key in ((loss, "train_loss"), (error, "test_error")):
             values = np.array([[row[key] for row in rows] for rows in seeds])
-            style = {"color": colour, "linestyle": DASHES[index // len(COLOURS)], "marker": "." * (longest < 10)}
+            marker = "." if longest < 10 else ""
+            style = {"color": colour, "linestyle": DASHES[index // len(COLOURS)], "marker": marker}
             (line,) = axes.plot(epochs, values.mean(0), **style)
             axes.fill_between(epochs, values.min(0), values.max(0), color=colour, alpha=0.18, linewidth=0)
         entries.append((line, point.label))

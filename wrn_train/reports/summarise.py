@@ -7,61 +7,73 @@ from typing import Any
 
 from wrn_train.config.base import show
 from wrn_train.reports.collect import Group
-from wrn_train.reports.sheet import Point, Sheet, epoch_seconds, figure, hardware_note, spread, state_counts, tell
+from wrn_train.reports.report import (
+    Point,
+    Report,
+    count_states,
+    epoch_seconds,
+    figure,
+    hardware_note,
+    spread,
+    state_counts,
+)
 from wrn_train.runs.identity import differing_keys, value_of
 
 
-def summarise(groups: Sequence[Group]) -> Sheet:
-    telling = _telling_keys(groups)
-    keys = list(dict.fromkeys(key for found in telling.values() for key in found))
-    with_recipe = len({group.recipe for group in groups}) > 1
+def summarise(groups: Sequence[Group]) -> Report:
+    distinguishing = _distinguishing_keys(groups)
+    keys = list(dict.fromkeys(key for found in distinguishing.values() for key in found))
     groups = sorted(groups, key=lambda group: _order(group, keys))
-    with_val = any(result.val_error is not None for group in groups for result in group.results)
-    with_others = any(group.others for group in groups)
-    headings = ["network", "data", *["recipe"] * with_recipe, *keys, "parameters", "test error", "n"]
-    headings += ["val error"] * with_val + ["s/epoch"] + ["not finished"] * with_others
-    sheet = Sheet(
-        "Test error (%) at the last epoch", [("", heading) for heading in headings], 2 + with_recipe + len(keys)
-    )
+    text_columns = ["network", "data", "recipe", *keys]
+    if len({group.recipe for group in groups}) == 1:
+        text_columns.remove("recipe")
+    columns = [*text_columns, "parameters", "test error", "n", "val error", "s/epoch", "not finished"]
+    if not any(result.val_error is not None for group in groups for result in group.results):
+        columns.remove("val error")
+    if not any(group.others for group in groups):
+        columns.remove("not finished")
+    report = Report("Test error (%) at the last epoch", [("", heading) for heading in columns], len(text_columns))
 
     for group in groups:
         errors = [result.test_error for result in group.results]
         val_errors = [result.val_error for result in group.results if result.val_error is not None]
         mean, val_mean = (fmean(values) if values else None for values in (errors, val_errors))
         values = {key: value_of(group.identity, key) for key in keys}
-        texts = {key: "-" if value is None else show(value) for key, value in values.items()}
         departures, data = "; ".join(group.record.departures), group.identity["data.name"]
-        mark = f" {sheet.mark(f'Departs from its recipe: {departures}.')}" if departures else ""
-        row = [
-            group.network + mark,
-            data,
-            *[group.recipe] * with_recipe,
-            *texts.values(),
-            f"{group.record.parameters:,}",
-        ]
-        row += [figure(mean, spread(errors)), str(len(errors))]
-        row += [figure(val_mean, spread(val_errors))] * with_val + [figure(epoch_seconds(group), digits=1)]
-        sheet.rows.append(row + [tell(group.others)] * with_others)
+        mark = f" {report.mark(f'Departs from its recipe: {departures}.')}" if departures else ""
+        texts = {
+            "network": group.network + mark,
+            "data": data,
+            "recipe": group.recipe,
+            **{key: "-" if value is None else show(value) for key, value in values.items()},
+            "parameters": f"{group.record.parameters:,}",
+            "test error": figure(mean, spread(errors)),
+            "n": str(len(errors)),
+            "val error": figure(val_mean, spread(val_errors)),
+            "s/epoch": figure(epoch_seconds(group), digits=1),
+            "not finished": count_states(group.others),
+        }
+        report.rows.append([texts[column] for column in columns])
 
         record = {"network": group.network, "data": data, "recipe": group.recipe, **values}
         record["parameters"] = group.record.parameters
         record |= {"test_error": mean, "std": spread(errors), "n": len(errors), "val_error": val_mean}
         record |= {"epoch_seconds": epoch_seconds(group), **state_counts(group.others), "departures": departures}
-        sheet.records.append(record)
+        report.records.append(record)
         if mean is not None:
-            details = [f"{key.rpartition('.')[2]}={texts[key]}" for key in telling[group.record.recipe]]
-            label = " ".join([group.network, *[f"recipe={group.recipe}"] * with_recipe, *details]) + mark
-            sheet.points.append(Point(label, data, group, mean, spread(errors)))
+            shown = [key for key in ("recipe", *distinguishing[group.record.recipe]) if key in columns]
+            label = " ".join([group.network, *(f"{key.rpartition('.')[2]}={texts[key]}" for key in shown)]) + mark
+            report.points.append(Point(label, data, group, mean, spread(errors)))
 
     others = sum((group.others for group in groups), Counter[str]())
     finished = sum(len(group.finished) for group in groups)
-    sheet.notes.append("Mean ± sample standard deviation over n finished seeds.")
-    sheet.notes.append(f"Runs: {', '.join(filter(None, [f'{finished} finished', tell(others)]))}.")
-    sheet.notes += hardware_note(groups)
-    return sheet
+    report.notes.append("Mean ± sample standard deviation over n finished seeds.")
+    report.notes.append(f"Runs: {', '.join(filter(None, [f'{finished} finished', count_states(others)]))}.")
+    report.notes += hardware_note(groups)
+    return report
 
 
-def _telling_keys(groups: Sequence[Group]) -> dict[str, list[str]]:
+def _distinguishing_keys(groups: Sequence[Group]) -> dict[str, list[str]]:
     """For each recipe and data set, the keys in which its runs differ, but for those that the network's name tells.
 
     Two recipes differ in many keys, and one column says that better.

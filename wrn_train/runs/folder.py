@@ -152,7 +152,8 @@ class RunFolder:
         path = self / "metrics.csv"
         try:
             lines = csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig")))
-            return [{key: float(line[key]) for key in COLUMNS[:-2]} for line in lines]
+            columns = COLUMNS if "val_error" in (lines.fieldnames or ()) else COLUMNS[:-2]
+            return [{key: float(line[key]) for key in columns} for line in lines]
         except (ValueError, TypeError, KeyError, csv.Error) as error:
             raise UserError(f"{path} is damaged ({first_line(error)}).") from None
 

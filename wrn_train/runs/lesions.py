@@ -7,6 +7,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Lesions:
+    """The test error with each unit removed in turn."""
+
     run: str
     title: str
     intact_error: float

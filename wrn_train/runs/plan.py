@@ -81,8 +81,11 @@ def make_plan(resolved: Resolved) -> Plan:
     identity, reference = full_identity(settings), ids.identity_of(resolved.reference)
     changed = [key for key in ids.differing_keys(identity, reference) if key not in ("model.source", "init_from")]
     departing = [key for key in changed if key not in ids.NEUTRAL]
-    departures = ids.differences(identity, reference, departing, "recipe:")
-    details = settings.model.options | ({} if resolved.own_recipe else {"recipe": resolved.recipe.name})
+    base = resolved.recipe.reference
+    departures = ids.differences(identity, reference, departing, f"{base.name}:" if base else "recipe:")
+    details = settings.model.options
+    if resolved.recipe.name != resolved.models_own_recipe:
+        details["recipe"] = resolved.recipe.name
     details |= {key: ids.value_of(identity, key) for key in changed}
 
     if source.fingerprint:
@@ -107,9 +110,7 @@ def full_identity(settings: Settings) -> Flat:
 def plan_resume(folder: RunFolder, changes: Flat) -> Plan:
     """Continue a run from its own settings, or fork it if `changes` asks for more epochs."""
     record = folder.record()
-    saved = record.settings.flat()
-    for key in ("run.dir", "resume", "dry_run", "allow_code", "jobs"):
-        saved.pop(key, None)
+    saved = record.settings.for_reuse().flat()
     here = folder.path.absolute()  # an extension goes beside its origin, wherever that has been moved
     saved["run.root"] = str(here.parent.parent if here.name == f"seed{record.settings.seed}" else here.parent)
     if not Path(saved.get("data.root", ".")).exists():  # the run has come from another machine

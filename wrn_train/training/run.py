@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 import torch
-import yaml
 
 from wrn_train import files, logs
 from wrn_train.config import user_code
@@ -189,7 +188,7 @@ class Run:
             log.warning(f"Changed since the run was last trained: {'; '.join(changes)}.")
         self.record.settings, self.record.sessions = self.settings, [*sessions, session]
         self.folder.save_record(self.record)
-        files.write(self.folder / "config.yaml", yaml.safe_dump(self.settings.model_dump(mode="json"), sort_keys=False))
+        files.write(self.folder / "config.yaml", self.settings.for_reuse().as_yaml(self.record.recipe_name))
 
     def _save_weights(self, weights: Tensors) -> FastNetwork:
         def save_and_read_back() -> Tensors:

@@ -8,6 +8,8 @@ from typing import Any
 
 from wrn_train.reports.collect import Group
 
+UNFINISHED_STATES = ("unfinished", "failed", "diverged")
+
 
 @dataclass(frozen=True)
 class Point:
@@ -23,7 +25,9 @@ class Point:
 
 
 @dataclass
-class Sheet:
+class Report:
+    """A table with its notes, and the same figures for CSV and for plots."""
+
     title: str
     columns: list[tuple[str, str]] = field(default_factory=list)  # a heading shared with neighbours, and its own
     text_columns: int = 1  # the rest hold figures
@@ -51,12 +55,12 @@ def figure(value: float | None, plus_minus: float | None = None, digits: int = 2
     return f"{value:.{digits}f}" + ("" if plus_minus is None else f" ± {plus_minus:.{digits}f}")
 
 
-def tell(others: Counter[str]) -> str:
+def count_states(others: Counter[str]) -> str:
     return ", ".join(f"{count} {state}" for state, count in sorted(others.items()))
 
 
 def state_counts(others: Counter[str]) -> dict[str, int]:
-    return {state: others[state] for state in ("unfinished", "failed", "diverged")}
+    return {state: others[state] for state in UNFINISHED_STATES}
 
 
 def epoch_seconds(group: Group) -> float | None:

@@ -1,0 +1,4 @@
+# @package _global_
+# Used when no model= is given.
+defaults:
+  - wrn28_10

@@ -1,0 +1,2 @@
+# @package _global_
+# The same settings as on CIFAR-10.

@@ -1,0 +1,2 @@
+# @package _global_
+optim: {lr: 0.5}

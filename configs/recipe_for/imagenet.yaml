@@ -1,0 +1,1 @@
+# Chosen for an ImageNet network, on any data.

@@ -1,0 +1,1 @@
+# Chosen for data.name=svhn.
