@@ -23,6 +23,7 @@ model:
   blocks_per_group: null  # for WRN's Table 3
   unit: null              # a to d, from PyramidNet's Table 3; null is the family's usual one
   shortcut: d             # a to d, from PyramidNet's Table 2
+  downsample: null        # a ResNet's shortcut where the shape changes: subsample, pool or projection
   dropout: 0              # a rate, or paper: 0.4 on SVHN, else 0.3
   stochastic_depth: 0     # the probability that the last unit is dropped
   shakedrop: 0            # the probability that the last unit is shaken
@@ -32,6 +33,9 @@ model:
 data:
   name: null
   root: null              # null: WRN_TRAIN_<NAME>_ROOT, or else the cache
+  layout: auto            # for data=folder. classes: the root's folders are classes, whatever their names
+  splits: []              # for data=folder: the root's folders for training, [validation,] and testing
+  subfolders: []          # for data=folder: use only these folders within each class
   train_size: null        # a class-balanced subset
   test_size: null
   val_size: 0             # images held out of training
@@ -70,6 +74,7 @@ schedule:
   milestones: []          # the rate drops after these epochs; a recipe's scale with train.epochs
   gamma: 1                # the factor of each drop
   warmup_epochs: 0
+  warmup_factor: 0        # the warm-up holds the rate at this share of optim.lr; 0: it rises linearly
 
 train:
   epochs: null

@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import os
 import resource
 import subprocess
@@ -6,9 +7,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TRAIN, Outcome, assert_same_run, board, contents, edit_json, only_run, read_json, signal_at
+from helpers import TINY, TRAIN, Outcome, assert_same_run, board, contents, edit_json, only_run, read_json, signal_at
 
+from wrn_train.data.loader import Loader
 from wrn_train.errors import CaptureFailed
+from wrn_train.inference.trained import Classifier
 from wrn_train.runs.folder import RunFolder
 from wrn_train.training.startup import StartUp
 from wrn_train.training.trainer import Trainer
@@ -69,7 +72,7 @@ def test_two_damaged_checkpoints_stop_the_run(tiny, stopped):
     for path in stopped.glob("checkpoint*"):
         os.truncate(path, 1000)
     before = contents(stopped)
-    tiny("run.dir=run").refused("damaged", "delete")
+    tiny("run.dir=run").refused("damaged", "run.tag")
     assert contents(stopped) == before
 
 
@@ -192,3 +195,40 @@ def test_a_failed_capture_never_replaces_a_program_that_calls_the_command(tiny, 
     monkeypatch.setattr(StartUp, "speed_up", failing)
     monkeypatch.setattr(os, "execve", lambda *_: pytest.fail("the caller was replaced"))
     assert "Finished" in tiny().ok().out
+
+
+def test_a_file_system_without_flock(tiny, stopped, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    with RunFolder(stopped).locked():
+        tiny("run.dir=run").refused("in use", ".lock.held")
+    tiny("run.dir=run").ok()
+    assert_same_run("whole", stopped)
+
+
+def test_a_job_that_another_process_trains_has_not_failed(tiny, stopped):
+    with RunFolder(stopped).locked():
+        outcome = tiny("-m", "run.dir=run")
+    assert "1 running elsewhere" in outcome.out
+    assert "failed" not in (outcome.out + outcome.err).lower()
+
+
+def test_a_test_loss_that_overflows_is_no_divergence(tiny, cli, monkeypatch):
+    monkeypatch.setattr(Classifier, "inputs", lambda self, images: torch.full((len(images), 3, 8, 8), torch.inf))
+    monkeypatch.setattr(Loader, "test_inputs", lambda self, batch: Classifier.inputs(None, batch.images))
+    assert "test loss is not finite" in tiny("run.dir=run").ok().out
+    assert [read_json("run")[key] for key in ("test_loss", "test_error")] == [None, 100]
+    assert '"test_loss": null' in cli("wrn-eval", "run", "--json").ok().out
+    assert "100.00" in cli("wrn-report", "run").ok().out
+
+
+def test_odd_surroundings_give_no_traceback():
+    root = os.fsdecode(b"caf\xe9")
+    subprocess.run(["bash", "-c", '"$@" >&- 2>&-', "-", *TRAIN, "-m", *TINY, f"run.root={root}"], check=True)
+    assert "Finished" in (only_run(root) / "train.log").read_text()
+    report = [TRAIN[0], "-c", "from wrn_train.cli.report import main; raise SystemExit(main())", root]
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert b"Mean +/- sample" in subprocess.check_output(report, env=os.environ | ascii_only)
+    subprocess.run([*report, "--out", "x.html"], env=os.environ | {"MPLBACKEND": "notebooks_own"}, check=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
+import torch
 from helpers import (
     SHORT,
     SMALL_NETWORK,
@@ -75,7 +76,7 @@ def test_without_a_split_a_fixed_part_is_held_out(cli):
     [
         (lambda: write_images("data/val", ["yak"]), "yak"),
         (lambda: Path("data/train/empty").mkdir(), "empty"),
-        (lambda: write_images("data/valid"), "rename one"),
+        (lambda: write_images("data/valid"), "data.splits"),
         (lambda: shutil.rmtree("data/train"), "no train/"),
         (lambda: Path("data/train/cat/gone.png").symlink_to("nowhere"), "gone.png"),
         (lambda: Path("data/train/cat/bad.png").write_text("x"), "bad.png"),
@@ -145,7 +146,9 @@ def test_a_dead_worker(cli, monkeypatch):
 
 def test_a_batch_of_one_image_at_one_pixel_is_refused(cli):
     write_images("data")
-    cli("wrn-train", *LARGE, "data.image_size=32", "train.batch_size=7").refused("train.drop_last=true")
+    cli("wrn-train", *LARGE, "data.image_size=32", "train.batch_size=7", "train.drop_last=false").refused(
+        "train.drop_last=true"
+    )
 
 
 def write_imagenet(layout):
@@ -230,3 +233,33 @@ def test_an_unreadable_image_in_mid_run_is_named_and_the_run_resumes_once_it_is_
     victim.write_bytes(sound)
     assert "after 5 of its steps" in cli("wrn-train", *words, "run.dir=parts").ok().out
     assert_same_run("whole", "parts")
+
+
+def test_imagenet_is_known_by_its_pixels_wherever_it_is(cli):
+    words = [*SMALL, "data=imagenet", "data.root=folders"]
+    write_imagenet("folders")
+    cli("wrn-train", *words).ok()
+    run = only_run()
+    shutil.copytree("folders", "copy")
+    assert "Already finished" in cli("wrn-train", *words, "data.root=copy").ok().out
+    Image.new("RGB", (20, 14)).save("copy/train/n01/n01_0_0.JPEG")
+    cli("wrn-train", *words, "data.root=copy").refused("not those", "run.tag")
+
+    for path in Path("folders").rglob("*.JPEG"):
+        Image.open(path).rotate(180).point(lambda value: value // 2).save(path)
+    cli("wrn-train", *words).refused("not those")
+    assert "not the run's own" in cli("wrn-eval", run).ok().err
+    cli("wrn-train", *words, "run.dir=edited").ok()
+    assert read_json("edited")["weights_digest"] != read_json(run)["weights_digest"]
+
+
+def test_streaming_works_without_room_in_shared_memory(cli, monkeypatch):
+    def no_room(tensor):
+        raise RuntimeError("unable to allocate shared memory(shm): No space left on device (28)")
+
+    write_images("data")
+    cli("wrn-train", *LARGE, "data.workers=0", "run.dir=alone").ok()
+    monkeypatch.setattr(torch.Tensor, "share_memory_", no_room)  # forked workers inherit these
+    monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", lambda _: os._exit(1))
+    cli("wrn-train", *LARGE, "data.workers=2", "run.dir=piped").ok()
+    assert_same_run("alone", "piped")

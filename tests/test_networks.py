@@ -57,8 +57,9 @@ CIFAR_COUNTS = {
     "preresnet110": (1_730_522,),
     "preresnet164": (1_703_258,),
     "preresnet1001": (10_327_706,),
-    "resnet110": (1_730_714,),
-    "resnet1202": (19_424_026,),
+    "resnet110": (1_727_962,),
+    "resnet110_stochastic": (1_727_962,),
+    "resnet1202": (19_421_274,),
 }
 IMAGENET_COUNTS = {
     "resnet18": 11_689_512,
@@ -102,7 +103,8 @@ def test_parameter_count(name, classes, count):
 )
 def test_logits_and_gradients_equal_pytorchcv(ours, theirs, classes, size):
     torch.manual_seed(0)
-    ours, theirs = create_model(ours, classes).double(), get_model(theirs).double()
+    options = {"downsample": "projection"} if ours == "resnet110" else {}  # pytorchcv's differs from the paper's
+    ours, theirs = create_model(ours, classes, **options).double(), get_model(theirs).double()
     theirs.load_state_dict(dict(zip(theirs.state_dict(), ours.state_dict().values(), strict=True)))
     images = torch.randn(2 if size == 32 else 1, 3, size, size, dtype=torch.float64)
     logits = [network(images) for network in (ours, theirs)]
@@ -119,6 +121,15 @@ def test_logits_equal_torchvision_from_its_state_dict(ours, theirs):
     reference(images)  # moves the BN statistics off their defaults
     torch.save(reference.state_dict(), "weights.pth")
     torch.testing.assert_close(create_model(ours, weights="weights.pth").eval()(images), reference.eval()(images))
+
+
+@pytest.mark.parametrize(
+    ("name", "shrink"), [("resnet110", lambda x: x[..., ::2, ::2]), ("resnet110_stochastic", nn.AvgPool2d(2))]
+)
+def test_a_cifar_resnets_shortcut_has_no_weights(name, shrink):
+    x = torch.randn(2, 16, 8, 8)
+    expected = torch.cat([shrink(x), torch.zeros(2, 16, 4, 4)], 1)
+    torch.testing.assert_close(create_model(name).units[18].shortcut(x), expected)
 
 
 def layers(unit):

@@ -96,3 +96,26 @@ def test_init_from_finds_the_head(cli):
 )
 def test_mistakes_are_named(cli, word, named):
     cli("wrn-train", *WORDS, word).refused(named)
+
+
+def test_a_file_in_the_arguments_counts_by_content(cli):
+    Path("mine/net.py").write_text(NETWORK.replace("num_classes, width", "num_classes, width, prior"))
+    for content, expected in (("one", "Finished"), ("one", "Already finished"), ("two", "Finished")):
+        Path("prior.txt").write_text(content)
+        assert expected in cli("wrn-train", *WORDS, "model.args.prior=prior.txt").ok().out
+    report = cli("wrn-report").ok().out
+    assert "model.files" in report
+    assert "init." not in report
+
+
+def test_further_outputs_in_training_are_explained(cli):
+    Path("mine/net.py").write_text(NETWORK.replace("return self.out", "return (x, x) if self.training else self.out"))
+    cli("wrn-train", *WORDS).refused("In training", "tuple")
+
+
+def test_a_runs_config_runs_its_code_only_when_allowed(cli):
+    cli("wrn-train", *WORDS, "run.dir=first").ok()
+    shutil.rmtree("mine")
+    cli("wrn-train", "-cp", "first").refused("allow_code=true")
+    cli("wrn-train", "-cp", "first", "allow_code=true").ok()
+    assert_same_run("first", only_run())

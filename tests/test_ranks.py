@@ -12,7 +12,7 @@ from wrn_train.data.shards import Shards
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 # 65 images in batches of 16 leave a last batch of one, so that every rank but the first has none.
 UNEVEN = ["model=pyramidnet", "model.depth=8", "model.alpha=5", *SMALL_DATA, *SHORT, "data.train_size=65"]
-UNEVEN += ["data.test_size=131", "model.stochastic_depth=0.5", "augment.cutmix=1"]
+UNEVEN += ["data.test_size=131", "model.stochastic_depth=0.5", "augment.cutmix=1", "train.drop_last=false"]
 LONG = [
     *TINY,
     "data.train_size=2560",
@@ -61,6 +61,16 @@ def test_stray_rank_variables_leave_a_run_on_its_own(tiny, monkeypatch, variable
     assert "Finished" in tiny("run.dir=run").ok().out
     assert "epoch 2/2" in Path("run/train.log").read_text()
     assert read_json("run")["ranks"] == 1
+
+
+def test_a_run_on_other_devices_is_another_experiment(cli, tiny):
+    assert "devices=2 (BN sees 8 images at once)" in tiny("devices=2").ok().out
+    tiny().refused("devices=2", "run.tag")
+    assert "fp32 on" in tiny("devices=2").ok().out
+    tiny("-m", "devices=1,2", "seed=3").refused("run.tag")
+    tiny("seed=1").ok()
+    lines = cli("wrn-report", "--format", "csv").ok().out.splitlines()[1:]
+    assert sorted("devices=2" in line for line in lines) == [False, True]
 
 
 def test_three_ranks_equal_three_micro_batches(cli):

@@ -6,8 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import read_json, settings_for
+from helpers import edit_json, read_json, settings_for
 
+from wrn_train.data.cifar import VERSIONS
 from wrn_train.runs.identity import identity_of
 
 NASTY = "<script>alert(1)</script> | $x_1$ 50% \\input{x} \x1b[31m é 猫"
@@ -23,6 +24,7 @@ def fake(finished_run):
             settings = settings_for(model, seed=seed, **{"data__name": "cifar100"} | values)
             record = read_json(finished_run, "run.json") | {"state": state, "departures": list(departures)}
             record |= {"settings": settings.model_dump(mode="json"), "identity": identity_of(settings)}
+            record["train_digest"], record["test_digest"] = VERSIONS[settings.data.name].digests
             made.append(folder := Path(f"runs/{len(made)}"))
             folder.mkdir(parents=True)
             (folder / "run.json").write_text(json.dumps(record))
@@ -153,3 +155,26 @@ def test_latex_compiles(cli, fake):
     )
     done = subprocess.run(["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "a.tex"], capture_output=True)
     assert done.returncode == 0, done.stdout.decode(errors="replace")[-1000:]
+
+
+def test_unscaled_milestones_get_a_line_of_their_own(cli, fake):
+    fake([47], train__epochs=70)
+    fake([66], train__epochs=70, schedule__milestones=[60, 120, 160])
+    lines = {line["ours"]: line["departures"] for line in records(cli, "--table", "wrn_6") if line["ours"]}
+    assert [key for key, departures in lines.items() if "milestones" in departures] == ["66"]
+    assert "47" in lines
+
+
+def test_seeds_of_another_precision_are_apart_and_other_code_is_marked(cli, fake):
+    edit_json(fake([20, 22]) / "run.json", lambda record: record["sessions"][0]["versions"].update(code="other"))
+    edit_json(fake([30], first_seed=2) / "run.json", lambda record: record["sessions"][0].update(precision="fp16"))
+    for words in ([], ["--table", "wrn_6"]):
+        lines = [line for line in records(cli, *words) if line["n"] != "0"]
+        found = [(line["n"], line["variation"], "different versions" in line["note"]) for line in lines]
+        assert found == [("2", "trained in fp32", True), ("1", "trained in fp16", False)]
+
+
+def test_a_stored_run_on_altered_cifar_is_no_reproduction(cli, fake):
+    edit_json(fake([24]) / "run.json", lambda record: record.update(train_digest="0" * 16))
+    (line,) = (line for line in records(cli, "--table", "wrn_6") if line["ours"])
+    assert (line["difference"], line["departures"]) == ("", "other images or labels than the official CIFAR-100")

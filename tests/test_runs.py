@@ -19,13 +19,19 @@ from helpers import (
     metrics,
     only_run,
     read_json,
+    settings_for,
     signal_at,
     weights,
 )
 
 from wrn_train import create_model
+from wrn_train.config.network import ModelSettings
+from wrn_train.data import imagenet
+from wrn_train.data.splits import Source
+from wrn_train.launch.compose import composer
 from wrn_train.runs.checkpoint import CheckpointWriter
 from wrn_train.runs.folder import RunFolder
+from wrn_train.runs.plan import fitted_to_data
 
 KINDS = {
     "dropout": [*TINY, "model.dropout=0.3", "data.val_size=20"],
@@ -174,3 +180,36 @@ def test_a_terminal_gets_a_bar():
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130
     assert all(word in shown.rpartition(b"%|")[2] for word in (b"loss", b"error", b"left"))
+
+
+@pytest.mark.parametrize(("images", "trained"), [(65, 64), (67, 64), (68, 68), (3, 3)])
+def test_a_tiny_last_batch_is_left_out(images, trained):
+    with composer() as composing:
+        plan = composing.plan([*TINY_PYRAMID, f"data.train_size={images}"])
+    assert sum(plan.batch_sizes) == trained
+    assert ("train.drop_last" in plan.identity) == (trained < images)
+
+
+def test_a_papers_recipe_keeps_its_last_batch_on_its_own_data():
+    with composer() as composing:
+        resolved = composing.resolve(["model=pyramidnet200_a300", "data=imagenet"])
+    assert imagenet.FULL.train % resolved.settings.train.batch_size == 15
+    assert fitted_to_data(resolved, Source(imagenet.FULL, None, ""))[0] == resolved.settings
+
+
+def test_a_format_1_run_on_misread_images_goes_on_as_it_was_trained(cli):
+    """Its folder has masks, a link to the parent, dark 16-bit images, a small class and a last batch of one."""
+    shutil.copytree(Path(__file__).parent / "fixtures/format1/misread", ".", dirs_exist_ok=True)
+    Path("data/a/up").symlink_to("..")
+    figures = json.loads(cli("wrn-eval", "finished", "--data-root", "data", "--json").ok().out)
+    assert figures["own_test_set"]
+    assert figures["test_loss"] == pytest.approx(read_json("finished")["test_loss"], abs=1e-4)
+    cli("wrn-train", "resume=unfinished", "data.root=data").ok()
+    torch.testing.assert_close(weights("unfinished"), weights("finished"), rtol=1e-3, atol=1e-4)
+    assert f"{figures['test_error']:.2f}" in cli("wrn-report", "finished").ok().out
+    cli("wrn-train", "-cp", "finished", "data.root=data", "data.layout=auto", "dry_run=true").refused("two readings")
+
+
+def test_a_stored_resnet_keeps_its_projections():
+    stored = settings_for("resnet110").model.model_dump(exclude={"downsample"})
+    assert ModelSettings(**stored) == settings_for("resnet110", model__downsample="projection").model

@@ -76,6 +76,13 @@ def test_warm_up_then_cosine():
     assert rates == pytest.approx([0.005, 0.1, 0.1, 0.05, 0], abs=1e-4)
 
 
+def test_deep_resnets_warm_up_at_a_tenth_of_the_rate():
+    resnet, stochastic = settings_for("resnet110"), settings_for("resnet1202_stochastic")
+    assert [learning_rate(resnet, *at, 391) for at in ((0, 0), (0, 390), (1, 0))] == pytest.approx([0.01, 0.01, 0.1])
+    rates = [learning_rate(stochastic, epoch, 0, 391) for epoch in (9, 10, 149, 150, 225)]
+    assert (stochastic.train.epochs, rates) == (300, pytest.approx([0.01, 0.1, 0.1, 0.01, 0.001]))
+
+
 def test_the_hash_is_pinned():
     assert digest(identity_of(settings_for("wrn28_10", data__name="cifar100")))[:10] == "7f6faa4159"
     assert digest(identity_of(settings_for("pyramidnet110_a270")))[:10] == "e942bdfa7d"

@@ -24,7 +24,7 @@ from helpers import (
 from safetensors.torch import load_file
 
 from wrn_train.data import cifar
-from wrn_train.data.splits import Dataset, Split
+from wrn_train.data.splits import HELD_OUT_BY_SHARE, Dataset, Split
 from wrn_train.errors import UserError
 
 RANDOM = np.random.default_rng(0)
@@ -137,7 +137,7 @@ def test_a_mirror_in_another_order_continues_a_run_and_other_images_do_not(small
     assert "Already finished" in cli("wrn-train", *words, "data.root=mirror", "run.dir=whole").ok().out
     cli("wrn-train", *words, "data.root=other", "run.dir=whole").refused("not those")
     cli("wrn-train", *words, "data.root=other", "run.dir=odd", "seed=1").ok()
-    assert cli("wrn-report", ".").ok().out.count("one of 2 versions of the images") == 2
+    assert "data.content" in cli("wrn-report", ".").ok().out
     shutil.copytree("other", "one", dirs_exist_ok=True)
     cli("wrn-train", *words, "data.root=one", "run.dir=whole").refused("not those")
 
@@ -147,9 +147,13 @@ def test_subsets_are_balanced_disjoint_and_as_large_as_planned():
     labels = RANDOM.permutation(np.repeat(range(4), [40, 60, 100, 200]))
     dataset = Dataset("abcd", {"train": Split.of_pixels(pixels, labels), "test": Split.of_pixels(pixels[::-1], labels)})
     data = settings_for(data__train_size=82, data__val_size=40, data__test_size=20).data
-    chosen = dataset.select(data)
+    chosen = dataset.select(data, {HELD_OUT_BY_SHARE: True})
     assert chosen.sizes == dataset.sizes.select(data)
-    assert [np.bincount(s.labels).tolist() for s in chosen.splits.values()] == [[21, 21, 20, 20], [5] * 4, [10] * 4]
+    assert [np.bincount(s.labels).tolist() for s in chosen.splits.values()] == [
+        [21, 21, 20, 20],
+        [5] * 4,
+        [4, 6, 10, 20],
+    ]
     assert not set(chosen.train.rows) & set(chosen.splits["val"].rows)
     assert set(dataset.select(settings_for(data__val_size=396).data).train.labels) == {0, 1, 2, 3}
 
@@ -185,6 +189,19 @@ def test_real_cifar100_is_the_same_in_both_versions(real_data):
     assert python.fingerprint == binary.fingerprint
     assert python.classes[:2] == ["apple", "aquarium_fish"]
     assert python.train.store.reshape(-1, 3).mean(0) == pytest.approx([129.304, 124.070, 112.434], abs=1e-3)
+
+
+def test_only_the_official_cifar_is_no_departure(real_data, cli):
+    words = ["model=wrn28_10", "data=cifar100", "dry_run=true"]
+    official = cli("wrn-train", *words, f"data.root={real_data / 'binary'}").ok().out
+    assert "Departures none" in official
+    assert "7f6faa4159" in official
+    noisy = shutil.copytree(real_data / "binary/cifar-100-binary", Path("noisy"))
+    records = np.memmap(noisy / "train.bin", np.uint8, "r+").reshape(50_000, -1)
+    records[0, 1] = (records[0, 1] + 1) % 100
+    out = cli("wrn-train", *words, "data.root=noisy").ok().out
+    assert "other images or labels than the official CIFAR-100" in out
+    assert "7f6faa4159" not in out
 
 
 def test_real_cifar100_is_learnt(real_data, cli):

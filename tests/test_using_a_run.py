@@ -105,7 +105,7 @@ def test_an_unfinished_run_is_used_and_marked(cli, tiny):
 def test_damaged_weights_are_not_evaluated(cli, finished_run):
     run = shutil.copytree(finished_run, Path("run"))
     save_file(weights(run) | {"fc.bias": torch.ones(10)}, run / "model.safetensors")
-    cli("wrn-eval", run).refused("model.safetensors", "delete result.json")
+    cli("wrn-eval", run).refused("model.safetensors", "rename result.json")
     (run / "result.json").unlink()
     cli("wrn-train", "resume=run").ok()
     assert read_json(run)["weights_digest"] == read_json(finished_run)["weights_digest"]
@@ -194,3 +194,19 @@ def test_real_weights_name_real_photos(real_data, resnet18_weights):
     right = sum(guess == words[path.parent.name] for guess, path in zip(guesses, photos, strict=True))
     print(f"{right} of {len(photos)} right")
     assert right > 0.6 * len(photos)
+
+
+def test_init_from_keeps_the_origins_inputs_and_claims_no_initialisation(cli, tiny):
+    tiny("data.preprocessing=zca", "run.dir=origin").ok()
+    words = ["data=synthetic", "data.train_size=40", "data.test_size=30", *SHORT, "optim.lr=1e-30"]
+    cli("wrn-train", "init_from=origin", *words, "run.dir=next").ok()
+    assert Path("next/preprocessing.safetensors").read_bytes() == Path("origin/preprocessing.safetensors").read_bytes()
+    assert read_json("next", "run.json")["settings"]["data"]["image_size"] == 8
+    assert "init." not in " ".join(read_json("next")["departures"]) + cli("wrn-report", ".").ok().out
+
+
+def test_init_from_never_validates_on_what_the_origin_trained_on(cli, tiny):
+    whole = ["data=synthetic", "dry_run=true", "init_from=origin"]
+    tiny("data.train_size=2540", "data.val_size=20", "train.epochs=1", "train.batch_size=512", "run.dir=origin").ok()
+    cli("wrn-train", *whole, "data.val_size=20").ok()
+    cli("wrn-train", *whole, "data.val_size=50").refused("30 of this run's 50 val images", "data.val_size=20")

@@ -33,8 +33,8 @@ class WorkerDied(UserError):
 
     def __init__(self, cause: BaseException) -> None:
         super().__init__(
-            f"An image-loading worker died ({first_line(cause).strip()}). The usual cause is too little memory "
-            "or /dev/shm: lower data.workers. Training resumes from its last checkpoint."
+            f"An image-loading worker died ({first_line(cause).strip()}). The usual cause is too little memory: "
+            "lower data.workers. Training resumes from its last checkpoint."
         )
 
 

@@ -1,14 +1,16 @@
 """Writing files so that a reader never finds half of one."""
 
+import errno
 import hashlib
 import json
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock
+from filelock import AcquireReturnProxy, FileLock, SoftFileLock
 from platformdirs import user_cache_path
 
 PARTIAL = ".partial"
@@ -42,6 +44,11 @@ def write(path: Path, content: bytes | str) -> None:
         file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
+def for_json(figures: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity and no NaN, so a loss that is not finite becomes null."""
+    return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in figures.items()}
+
+
 def write_json(path: Path, value: Any) -> None:
     write(path, json.dumps(value, indent=2) + "\n")
 
@@ -54,9 +61,19 @@ def cache_dir() -> Path:
     return Path(os.environ.get("WRN_TRAIN_CACHE") or user_cache_path("wrn-train")).expanduser()
 
 
-def lock_beside(path: Path) -> FileLock:
+def lock(path: Path, timeout: float = -1) -> AcquireReturnProxy:
+    """Many clusters' file systems have no flock. There, the existence of a file is the lock."""
+    try:
+        return FileLock(path).acquire(timeout)
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+    return SoftFileLock(f"{path}.held").acquire(timeout)
+
+
+def lock_beside(path: Path) -> AcquireReturnProxy:
     path.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(path.with_name(f".{path.name}.lock"))
+    return lock(path.with_name(f".{path.name}.lock"))
 
 
 def cached(name: str, make: Callable[[BinaryIO], object]) -> Path:
@@ -70,7 +87,7 @@ def cached(name: str, make: Callable[[BinaryIO], object]) -> Path:
     return path
 
 
-def bytes_digest(content: bytes) -> str:
+def bytes_digest(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - override /recipe: resnet
+  - override /recipe: resnet110
 
 model:
   family: resnet

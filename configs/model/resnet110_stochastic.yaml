@@ -6,3 +6,4 @@ model:
   family: resnet
   depth: 110
   stochastic_depth: 0.5
+  downsample: pool

@@ -6,6 +6,7 @@ from tqdm import tqdm
 
 from wrn_train.cli import command
 from wrn_train.config.settings import MIN_IMAGE_SIZE
+from wrn_train.data.depth import FULL_RANGE, Levels
 from wrn_train.data.listing import images_in, unlabelled
 from wrn_train.files import user_path
 from wrn_train.logs import log
@@ -20,9 +21,9 @@ def main(argv: list[str]) -> int:
 
     from wrn_train.data.workers import Workers, in_order
 
-    unreadable = 0
+    unreadable, any_values = 0, Levels(dict.fromkeys(FULL_RANGE, (0, 1)))  # training finds the scale of deep images
     with (
-        closing(Workers({"all": unlabelled(paths)}, MIN_IMAGE_SIZE, MIN_IMAGE_SIZE)) as workers,
+        closing(Workers({"all": unlabelled(paths, any_values)}, MIN_IMAGE_SIZE, MIN_IMAGE_SIZE)) as workers,
         tqdm(total=len(paths), unit="image", delay=2, leave=False, disable=None) as bar,
     ):
         for images, problems in workers.attempt(in_order("all", len(paths), 64)):

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -28,6 +29,7 @@ def command(results_on_stdout: bool = True) -> Callable[[Body], Callable[..., in
     def decorate(body: Body) -> Main:
         @functools.wraps(body)
         def main(argv: Sequence[str] | None = None) -> int:
+            _prepare_process()
             with logs.to_console(sys.stderr if results_on_stdout else sys.stdout), stop.listening():
                 try:
                     return body(list(sys.argv[1:] if argv is None else argv)) or 0
@@ -53,6 +55,19 @@ def command(results_on_stdout: bool = True) -> Callable[[Body], Callable[..., in
         return main
 
     return decorate
+
+
+def _prepare_process() -> None:
+    # A notebook names a backend of its own, which a command's environment may not have. Ours draw into files.
+    os.environ.pop("MPLBACKEND", None)
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        stream = getattr(sys, name)
+        if stream is None:  # closed, so the next file that is opened would take its place
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "r" if descriptor == 0 else "w", closefd=False))
+        elif descriptor and isinstance(stream, io.TextIOWrapper) and stream.errors != "backslashreplace":
+            stream.reconfigure(errors="backslashreplace")
 
 
 def parser(name: str, description: str | None) -> argparse.ArgumentParser:

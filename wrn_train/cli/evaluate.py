@@ -30,7 +30,11 @@ def main(argv: list[str]) -> None:
     result = evaluate(trained, arguments.data_root, arguments.crop, keep_logits=bool(arguments.logits))
     summary, split = result.summary(), result.split
     if arguments.json:
-        print(json.dumps(summary | ({"per_class": result.per_class()} if arguments.per_class else {}), indent=2))
+        print(
+            json.dumps(
+                files.for_json(summary) | ({"per_class": result.per_class()} if arguments.per_class else {}), indent=2
+            )
+        )
     else:
         if arguments.per_class:
             lines = [

@@ -1,5 +1,6 @@
 """The command that a supervisor starts for each rank of a job. Its plan is in the environment."""
 
+import json
 import os
 
 from wrn_train import supervisor
@@ -13,7 +14,7 @@ from wrn_train.runs.plan import Plan
 def main(_: list[str]) -> int:
     supervisor.stop_if_orphaned()
     try:
-        job.execute(Plan.model_validate_json(os.environ[PLAN_VARIABLE]))
+        job.execute(Plan.model_validate(json.loads(os.environ[PLAN_VARIABLE])))
     except job.NeedsNewProcess as error:
         supervisor.tell("failure", str(error))
         return NEW_PROCESS_STATUS

@@ -1,12 +1,15 @@
 """Tabulate run folders, on their own or beside a paper's table. Nothing is trained."""
 
+import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from wrn_train import files
 from wrn_train.cli import command
 from wrn_train.config.base import Flat
-from wrn_train.config.settings import Settings
+from wrn_train.config.recipes import TITLES
+from wrn_train.config.resolve import Resolved
 from wrn_train.config.tables import Table, load_table
 from wrn_train.errors import UserError
 from wrn_train.files import user_path
@@ -53,7 +56,8 @@ def main(argv: list[str]) -> None:
         files.write(out, text)
         log.info(f"Wrote {out}.")
     else:
-        print(text, end="")
+        has_sign = "±".encode(sys.stdout.encoding or "utf-8", "ignore")
+        print(text if has_sign else re.sub(r"(?<=\d) ± ", "+/-", text).replace("±", "+/-"), end="")
 
 
 def _identities(table: Table, config_dirs: list[Path]) -> list[Flat | None]:
@@ -61,17 +65,15 @@ def _identities(table: Table, config_dirs: list[Path]) -> list[Flat | None]:
     from wrn_train.data import sources
     from wrn_train.launch.compose import composer
     from wrn_train.launch.table_jobs import cell_overrides
-    from wrn_train.runs.plan import full_identity
+    from wrn_train.runs.plan import fitted_to_data, full_identity
 
-    def identity(settings: Settings) -> Flat:
-        found = full_identity(settings)
-        if settings.data.name == "folder":
+    def identity(resolved: Resolved) -> Flat:
+        data = resolved.settings.data
+        if data.name not in TITLES:
             with suppress(UserError):  # reports also work where the images are not
-                found["data.content"] = sources.find(settings.data, persist=False).fingerprint
-        return found
+                source = sources.find(data, persist=False)
+                return full_identity(fitted_to_data(resolved, source)[0], source)
+        return full_identity(resolved.settings, None)
 
     with composer(config_dirs) as composing:
-        return [
-            identity(composing.resolve(cell_overrides(cell)).settings) if cell.settings else None
-            for cell in table.cells
-        ]
+        return [identity(composing.resolve(cell_overrides(cell))) if cell.settings else None for cell in table.cells]

@@ -23,7 +23,7 @@ FAMILY_KEYS = {
     "wrn": _SHARED_KEYS | {"width", "blocks_per_group", "dropout"},
     "pyramidnet": _SHARED_KEYS | {"layout", "alpha", "widening", "unit", "shortcut", "dropout"},
     "preresnet": _SHARED_KEYS | {"layout", "unit"},
-    "resnet": _SHARED_KEYS | {"layout", "width"},
+    "resnet": _SHARED_KEYS | {"layout", "width", "downsample"},
     "custom": {"family", "layout", "factory", "args"},
 }
 BUILT_IN_FAMILIES = ("wrn", "pyramidnet", "preresnet", "resnet")
@@ -43,6 +43,7 @@ class ModelSettings(Section):
     blocks_per_group: int | None = Field(None, ge=1, le=MAX_DEPTH // 6)
     unit: Letter = "a"
     shortcut: Letter = "d"
+    downsample: Literal["projection", "subsample", "pool"] = "projection"
     dropout: float = Field(0, ge=0, lt=1)
     stochastic_depth: float = Field(0, ge=0, lt=1)
     shakedrop: float = Field(0, ge=0, lt=1)
@@ -91,7 +92,7 @@ class ModelSettings(Section):
     def options(self) -> Flat:
         """The settings that `name` leaves unsaid and that are not the family's usual ones."""
         said = {"family", "layout", "depth", "width", "alpha", "widening", "factory"}
-        usual = _family_defaults(self.family, self.layout, self.depth)
+        usual = _family_defaults(self.family, self.layout, self.depth, self.width)
         values = self.model_dump(exclude=said)
         set_keys = self.model_dump(exclude=said, exclude_defaults=True).keys() | usual.keys()
         return {key: value for key, value in values.items() if key in set_keys and value != usual.get(key)}
@@ -151,6 +152,11 @@ class ModelSettings(Section):
                 f"use a multiple of 1/{self.stem_width}."
             )
 
+        if self.downsample != "projection" and _narrows(self.width):
+            raise UserError(
+                f"model.downsample={self.downsample} appends channels, so it needs model.width of at least 1."
+            )
+
     def _check_noise(self) -> None:
         if self.dropout and len(self.kernels) == 1:
             raise UserError("model.dropout would have no effect: it stands between the convs of a block.")
@@ -163,11 +169,19 @@ class ModelSettings(Section):
             )
 
 
-def _family_defaults(family: str, layout: Any, depth: Any) -> Flat:
+def _family_defaults(family: str, layout: Any, depth: Any, width: Any) -> Flat:
     if family == "wrn":
         return {"block": "B(3,3)"}
     deep = family != "custom" and layout == "imagenet" and depth in (50, 101, 152, 200)
-    return {"block": "bottleneck" if deep else "basic", "unit": "d" if family == "pyramidnet" else "a"}
+    defaults = {"block": "bottleneck" if deep else "basic", "unit": "d" if family == "pyramidnet" else "a"}
+    if family == "resnet" and layout != "imagenet" and not _narrows(width):
+        defaults["downsample"] = "subsample"
+    return defaults
+
+
+def _narrows(width: Any) -> bool:
+    """Whether the first unit has fewer channels than the stem, which appending zeros cannot give."""
+    return isinstance(width, int | float) and width < 1
 
 
 def parse_model(given: Flat, data_name: str = "cifar10") -> ModelSettings:
@@ -184,7 +198,11 @@ def parse_model(given: Flat, data_name: str = "cifar10") -> ModelSettings:
         default = ModelSettings.model_fields[key].get_default(call_default_factory=True)
         if key not in FAMILY_KEYS[family] and value != default:
             raise UserError(f"model.{key} would have no effect on a {family} network.")
-    values = {"family": family, **_family_defaults(family, given.get("layout"), given.get("depth")), **given}
+    values = {
+        "family": family,
+        **_family_defaults(family, given.get("layout"), given.get("depth"), given.get("width")),
+        **given,
+    }
     if values.get("dropout") == "paper":
         values["dropout"] = 0.4 if data_name == "svhn" else 0.3
     if family == "wrn":

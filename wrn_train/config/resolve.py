@@ -23,6 +23,7 @@ class Resolved:
     reference: Settings  # the same network and data under the built-in recipe alone
     recipe: Recipe
     models_own_recipe: str
+    given: Collection[str]
 
 
 def resolve(
@@ -44,7 +45,7 @@ def resolve(
     if not user_code.check_allowed(settings) and settings.allow_code:
         raise UserError("allow_code would have no effect: no code comes from a run folder.")
     reference = _complete(model, recipe.reference or recipe, {"data.name": data_name}, ())
-    return Resolved(settings, reference, recipe, models_own_recipe)
+    return Resolved(settings, reference, recipe, models_own_recipe, given)
 
 
 def root_variable(data_name: str) -> str:
@@ -104,6 +105,7 @@ def _without_effect(settings: Settings) -> Iterator[tuple[str, str]]:
     rules = [
         ("schedule.milestones", cosine, "under schedule.kind=cosine"),
         ("schedule.gamma", cosine or not settings.schedule.milestones, "without schedule.milestones"),
+        ("schedule.warmup_factor", not settings.schedule.warmup_epochs, "without schedule.warmup_epochs"),
         ("optim.nesterov", not optim.momentum, "without optim.momentum"),
         ("optim.decay_bn_and_biases", not optim.weight_decay, "without optim.weight_decay"),
         ("augment.crop_padding", large, "on an ImageNet network, which takes random resized crops"),
@@ -111,6 +113,8 @@ def _without_effect(settings: Settings) -> Iterator[tuple[str, str]]:
         ("augment.mix_probability", not (augment.mixup or augment.cutmix), "without mixup or CutMix"),
         ("data.root", settings.data.name == "synthetic", "on generated images"),
     ]
+    for key in ("data.layout", "data.splits", "data.subfolders"):
+        rules.append((key, settings.data.name != "folder", "without data=folder"))
     for key in ("init.conv", "init.bn_scale"):
         rules.append((key, settings.model.custom, "on your own network, which initialises itself"))
         rules.append((key, bool(settings.init_from), "together with init_from"))

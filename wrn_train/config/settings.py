@@ -15,6 +15,7 @@ from wrn_train.config.network import ModelSettings
 
 MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 8, 1024
 PATH_KEYS = ("data.root", "run.root", "run.dir", "resume", "init_from")
+PLACE_KEYS = {"name", "root", "layout", "splits", "subfolders"}  # of `data`: they say where the images are
 ONE_COMMAND_ONLY = ("run.dir", "resume", "dry_run", "allow_code", "jobs")
 """These are not taken over when a run's settings are used again."""
 
@@ -35,7 +36,7 @@ def _switch(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, int | float) else value
+    return [value] if isinstance(value, int | float | str) else value
 
 
 def _device(name: str) -> str:
@@ -48,6 +49,7 @@ def _device(name: str) -> str:
 PathText = Annotated[str, AfterValidator(_absolute)]
 Switch = Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)]
 ImageSize = Annotated[int, Field(ge=MIN_IMAGE_SIZE, le=MAX_IMAGE_SIZE)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Device = Annotated[str, AfterValidator(_device)]
 
 
@@ -62,6 +64,9 @@ class DataSettings(Section):
 
     name: str
     root: PathText | None = None
+    layout: Literal["auto", "classes", "unchecked"] = "auto"
+    splits: Annotated[Names, Field(max_length=3)] = ()
+    subfolders: Names = ()
     train_size: int | None = Field(None, ge=1)
     test_size: int | None = Field(None, ge=1)
     val_size: int = Field(0, ge=0)
@@ -111,6 +116,7 @@ class ScheduleSettings(Section):
     milestones: Annotated[tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(_listed)] = ()
     gamma: float = Field(1, gt=0, le=1)
     warmup_epochs: float = Field(0, ge=0)
+    warmup_factor: float = Field(0, ge=0, le=1)
 
 
 class TrainSettings(Section):

@@ -2,9 +2,10 @@
 
 import ast
 import inspect
+import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -50,6 +51,15 @@ class UserCode:
     def digest(self) -> str:
         return files.digest(sorted(files.file_digest(path) for path in self.source_files().values()))
 
+    def argument_files(self) -> list[Path]:
+        """The files that the arguments name, in the working folder or else beside the code."""
+        paths = []
+        for text in _texts(self.args):
+            places = (folder / files.user_path(text) for folder in (Path(), self.path.parent))
+            if path := next(filter(os.path.isfile, places), None):
+                paths.append(path)
+        return paths
+
     def call(self, **given: Any) -> Any:
         factory = getattr(_import(self.path, self.digest(), tuple(self.source_files())), self.name, None)
         if not callable(factory):
@@ -92,13 +102,21 @@ def names(settings: Settings) -> Flat:
 
 
 def digests(settings: Settings) -> Flat:
-    return {f"{code.section}.source": code.digest() for code in used_by(settings)}
+    found = {}
+    for code in used_by(settings):
+        found[f"{code.section}.source"] = code.digest()
+        if paths := code.argument_files():
+            found[f"{code.section}.files"] = files.digest([files.file_digest(path) for path in paths])
+    return found
 
 
 def check_unchanged(settings: Settings, identity: Flat) -> None:
+    now = digests(settings)
     for code in used_by(settings):
-        if code.digest() != identity[f"{code.section}.source"]:
-            raise UserError(f"The code of {code.path} has changed since this run was planned or started.")
+        for key, what in (("source", f"The code of {code.path}"), ("files", f"A file in {code.section}.args")):
+            key = f"{code.section}.{key}"
+            if key in identity and now.get(key) != identity[key]:
+                raise UserError(f"{what} has changed or is gone since this run was planned or started.")
 
 
 def copy_into(run: Path, settings: Settings) -> None:
@@ -126,6 +144,16 @@ def from_copy(run: Path, settings: Settings, allowed: bool, switch: str) -> Sett
     settings = settings.changed(copies(run, settings.flat()) | {"allow_code": allowed})
     check_allowed(settings, switch)
     return settings
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from _texts([value[key] for key in sorted(value)])
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item)
 
 
 def _imports(path: Path) -> set[str]:

@@ -37,7 +37,8 @@ def read_members(place: Path, names: Collection[str]) -> dict[str, bytes]:
         raise
     except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
         raise UserError(
-            f"{place} is truncated or not a tar archive ({first_line(error).rstrip(':')}). Delete it and get it again."
+            f"{place} is truncated or not a tar archive ({first_line(error).rstrip(':')}). "
+            "Point data.root at the data set's folder, or at a complete copy of its archive."
         ) from None
     return found
 

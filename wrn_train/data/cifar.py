@@ -1,6 +1,7 @@
 """CIFAR-10 and CIFAR-100, in the Python or the binary version, unpacked or not."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from wrn_train import files
 from wrn_train.config.settings import DataSettings
 from wrn_train.data.archives import read_members, read_pickled_dict, text
 from wrn_train.data.download import Remote
+from wrn_train.data.official import altered, remembered_digests
 from wrn_train.data.splits import Dataset, Sizes, Source, Split
 from wrn_train.errors import DataMissing, UserError, first_line
 
@@ -31,6 +33,7 @@ class Cifar:
     label_key: str
     names_key: str
     label_bytes: int
+    digests: tuple[str, str]  # of the official training and test images with their labels
 
 
 VERSIONS = {
@@ -46,6 +49,7 @@ VERSIONS = {
         label_key="labels",
         names_key="label_names",
         label_bytes=1,
+        digests=("44cd69e49b113189", "dfc82ed312166345"),
     ),
     "cifar100": Cifar(
         title="CIFAR-100",
@@ -59,6 +63,7 @@ VERSIONS = {
         label_key="fine_labels",
         names_key="fine_label_names",
         label_bytes=2,
+        digests=("2344489e8f64aff5", "d32b97696fef3dd1"),
     ),
 }
 
@@ -66,15 +71,22 @@ VERSIONS = {
 def find(data: DataSettings, persist: bool) -> Source:
     cifar, root = VERSIONS[data.name], Path(data.root) if data.root else None
     sizes = Sizes(cifar.classes, TRAIN_IMAGES, TEST_IMAGES)
+    balanced = np.full(cifar.classes, TRAIN_IMAGES // cifar.classes)
     if place := _locate(cifar, root or files.cache_dir()):
-        return Source(sizes, lambda: _read(cifar, place), str(place))
+        read = partial(_read, cifar, place)
+        paths = sorted(path for path in place.iterdir() if path.is_file()) if place.is_dir() else [place]
+        digests = remembered_digests(cifar.title, paths, read, persist)
+        if digests == cifar.digests:
+            return Source(sizes, read, str(place), class_sizes=balanced)
+        return Source(sizes, read, str(place), fingerprint=files.digest(digests), departure=altered(cifar.title))
     if root:
         raise DataMissing(
             f"There is no {cifar.title} in {root}. Put {cifar.remote.name} or the folder {cifar.folders[0]} "
             f"there (the binary version works too), or leave data.root unset to download it."
         )
     remote = cifar.remote
-    return Source(sizes, lambda: _read(cifar, remote.fetch()), f"to be downloaded to {remote.path}", remote.fetch)
+    place_text = f"to be downloaded to {remote.path}"
+    return Source(sizes, lambda: _read(cifar, remote.fetch()), place_text, remote.fetch, class_sizes=balanced)
 
 
 def _locate(cifar: Cifar, root: Path) -> Path | None:

@@ -1,40 +1,45 @@
 """A user's own images, in a folder per class."""
 
 import hashlib
-import os
-from collections.abc import Iterator, Sequence
+import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
 from wrn_train.config.settings import DataSettings
-from wrn_train.data.listing import list_classes, remembered, root_folder, split_folders, subfolders
-from wrn_train.data.splits import Dataset, Source, Split, keys_of
-from wrn_train.errors import DataMissing, UnreadableImage, UserError, explain
+from wrn_train.data import depth, layout
+from wrn_train.data.listing import Listing, list_classes, list_labelled, remembered, root_folder, stat_files, subfolders
+from wrn_train.data.splits import Dataset, Files, Source, Split, keys_of
+from wrn_train.errors import DataMissing, UserError
 
 HELD_OUT_PERCENT = 10
+ANNOTATIONS = "val_annotations.txt"  # as in Tiny ImageNet
 
 
 def find(data: DataSettings, persist: bool) -> Source:
-    root = root_folder(data)
-    folders, notes = _labelled_splits(root)
-    if folders and "train" not in folders:
+    root, notes = root_folder(data), list[str]()
+    folders = layout.find_splits(root, data, notes)
+    if "train" not in folders:
         raise DataMissing(f"{root} has {next(iter(folders.values())).name}/ but no train/ with class folders.")
-    train_folder = folders.get("train", root)
-    classes = list(subfolders(train_folder))
+    classes = list(subfolders(folders["train"]))
     if len(classes) < 2:
-        raise DataMissing(f"{train_folder} should hold a folder per class, at least two; it has {len(classes)}.")
-    splits = {name: _read(path, classes, persist, notes) for name, path in (folders or {"train": root}).items()}
+        raise DataMissing(f"{folders['train']} should hold a folder per class, at least two; it has {len(classes)}.")
+    folders = _labelled(folders, classes, notes)
+    splits, deep = {}, {}
+    for name, path in folders.items():
+        splits[name], deep[name] = _read(path, classes, data, persist, notes)
     train = splits["train"]
     fewest = 1 if len(splits) > 1 else 2
     for name, size in zip(classes, np.bincount(train.labels, minlength=len(classes)), strict=True):
         if size < fewest:
-            raise UserError(f"{train_folder / name} has {size} images, and a class needs {fewest}. Add or remove.")
+            raise UserError(f"The class {folders['train'] / name} has {size} images, and needs at least {fewest}.")
 
     if "test" not in splits and "val" in splits:
         splits["test"] = splits.pop("val")
-        notes.append(f"{folders['val'].name}/ is the test set, as there is no test/.")
+        notes.append(f"{folders['val'].name}/ is the test set, as there is no labelled test/.")
     elif "test" not in splits:
         splits["train"], splits["test"] = _hold_out_test(train)
         notes.append(
@@ -44,31 +49,26 @@ def find(data: DataSettings, persist: bool) -> Source:
     dataset = Dataset(classes, splits)
     if copies := int(np.isin(dataset.test.keys, dataset.train.keys).sum()):
         notes.append(f"{copies:,} test images are also training images, byte for byte, which lowers the error.")
-    return Source(dataset.sizes, lambda: dataset, str(root), fingerprint=dataset.fingerprint, notes=tuple(notes))
+    ranges = _fit_ranges(train.take(deep["train"]), persist) if deep["train"].any() else {}
+    return Source.of(dataset, str(root), fingerprint=dataset.fingerprint, notes=tuple(notes), ranges=ranges)
 
 
 def test_candidates(data: DataSettings, classes: Sequence[str]) -> list[Split]:
     """What a run may have been tested on here. The last is the best reading of a folder it has not seen."""
-    root = root_folder(data)
-    folders, _ = _labelled_splits(root)
+    folders = _labelled(layout.find_splits(root_folder(data), data, []), classes, [])
     if chosen := folders.get("test") or folders.get("val"):
-        return [_read(chosen, classes, True, [])]
-    everything = _read(folders.get("train", root), classes, True, [])
+        return [_read(chosen, classes, data, True, [])[0]]
+    everything = _read(folders["train"], classes, data, True, [])[0]
     return [_hold_out_test(everything)[1], everything]
 
 
-def _labelled_splits(root: Path) -> tuple[dict[str, Path], list[str]]:
-    folders, notes = split_folders(root), []
-    for name, path in list(folders.items()):
-        if name != "train" and not subfolders(path):
-            notes.append(f"{path} has no class folders, so it is not used.")
-            del folders[name]
-    if "train" in folders and not subfolders(folders["train"]):
-        if subfolders(root).keys() <= {path.name for path in split_folders(root).values()}:
-            raise DataMissing(f"{folders['train']} should hold a folder per class, but holds only files.")
-        # A class of that name, as among pictures of vehicles.
-        return {name: path for name, path in folders.items() if name != "train"}, []
-    return folders, notes if folders else []
+def _labelled(folders: layout.Folders, classes: Sequence[str], notes: list[str]) -> layout.Folders:
+    """Competitions hand out their test images in one folder that is no class."""
+    test = folders.get("test")
+    if test and len(folders) > 1 and len(inside := subfolders(test)) == 1 and inside.keys().isdisjoint(classes):
+        notes.append(f"{test} is not used: its images have no labels.")
+        return {name: path for name, path in folders.items() if name != "test"}
+    return folders
 
 
 def _hold_out_test(split: Split) -> tuple[Split, Split]:
@@ -76,30 +76,52 @@ def _hold_out_test(split: Split) -> tuple[Split, Split]:
     return split.take(~held), split.take(held)
 
 
-def _read(folder: Path, classes: Sequence[str], persist: bool, notes: list[str]) -> Split:
-    if unknown := sorted(subfolders(folder).keys() - set(classes)):
-        raise UserError(f"{folder} has a class that training lacks: {unknown[0]}. Rename or remove it.")
-    listing = list_classes(folder, classes)
+def _list(folder: Path, classes: Sequence[str], data: DataSettings) -> Listing:
+    present = subfolders(folder)
+    if (folder / ANNOTATIONS).is_file() and present.keys().isdisjoint(classes):
+        lines = (folder / ANNOTATIONS).read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        columns = [re.findall(r'[^\s,;"]+', line) for line in lines]
+        class_of = {Path(line[0]).stem: line[1] for line in columns if len(line) > 1}
+        return list_labelled(folder, classes, class_of, ANNOTATIONS)
+    if unknown := sorted(present.keys() - set(classes)):
+        raise UserError(f"{folder} has the folder {unknown[0]}, but no class of the training images has that name.")
+    listing = list_classes(folder, classes, follow_every_link=data.layout == "unchecked")
+    return layout.choose_images(listing, folder, data)
+
+
+def _read(
+    folder: Path, classes: Sequence[str], data: DataSettings, persist: bool, notes: list[str]
+) -> tuple[Split, np.ndarray]:
+    """The images, and which of them have more than 8 bits."""
+    listing = _list(folder, classes, data)
     if not len(listing.names):
         raise DataMissing(f"{folder} has no images in class folders.")
     if listing.left_out:
         examples = ", ".join(listing.left_out[:3]) + (", ..." if len(listing.left_out) > 3 else "")
-        notes.append(
-            f"{len(listing.left_out):,} files in {folder} are not used, as they are outside class folders or "
-            f"lack an image's extension: {examples}"
-        )
-    paths = [os.fsencode(folder) + b"/" + name for name in listing.names.tolist()]
+        notes.append(f"{len(listing.left_out):,} files in {folder} are not used as images of a class: {examples}")
+    store = Files(folder, listing.names)
 
-    def contents() -> Iterator[bytes]:
-        for path in tqdm(paths, desc="Hashing images", delay=2, leave=False, disable=None):
-            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-                yield hashlib.file_digest(file, "sha256").digest()
+    def scan() -> dict[str, np.ndarray]:
+        digests, deep = [], []
+        for row in tqdm(range(len(listing.names)), desc="Hashing images", delay=2, leave=False, disable=None):
+            with store[row].open("rb") as file:
+                # Only these formats can have more than 8 bits, and of a PNG its header tells.
+                start = file.read(26)
+                maybe_deep = start[24:25] == b"\x10" if start.startswith(b"\x89PNG") else start[:1] in b"IMP"
+                file.seek(0)
+                digests.append(hashlib.file_digest(file, "sha256").digest())
+            deep.append(maybe_deep and depth.is_deep(store[row]))
+        return {"keys": keys_of(digests), "deep": np.array(deep)}
 
-    try:
-        signature = hashlib.sha256(listing.names.tobytes())
-        for status in map(os.stat, paths):
-            signature.update(b"%d %d %d " % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-        saved = remembered("keys", folder, signature.hexdigest(), lambda: {"keys": keys_of(contents())}, persist)
-    except FileNotFoundError as error:
-        raise UnreadableImage(f"Cannot read the image {os.fsdecode(error.filename)}: {explain(error)}") from None
-    return listing.split(folder, saved["keys"])
+    saved = remembered("images", folder, stat_files(store).stamp, scan, persist)
+    return listing.split(folder, saved["keys"]), saved["deep"]
+
+
+def _fit_ranges(deep: Split, persist: bool) -> dict[str, list[float]]:
+    assert isinstance(deep.store, Files)
+    paths = [deep.store[row] for row in deep.rows[np.argsort(deep.keys)[: depth.SAMPLED_IMAGES]]]
+
+    def fit() -> dict[str, np.ndarray]:
+        return {"ranges": np.array(json.dumps(depth.fit_ranges(paths)))}
+
+    return json.loads(str(remembered("ranges", deep.store.root, deep.digest, fit, persist)["ranges"]))

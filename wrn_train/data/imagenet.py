@@ -1,9 +1,9 @@
 """ImageNet as class folders, in Kaggle's layout, or with the official flat val folder and its devkit."""
 
 import io
-import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +11,21 @@ import numpy as np
 from wrn_train import files
 from wrn_train.config.settings import DataSettings
 from wrn_train.data.archives import read_members
-from wrn_train.data.listing import Listing, list_classes, remembered, root_folder, split_folders, subfolders, walk
-from wrn_train.data.splits import Dataset, Sizes, Source, Split, keys_of
+from wrn_train.data.listing import (
+    Listing,
+    list_classes,
+    list_labelled,
+    remembered,
+    root_folder,
+    split_folders,
+    stat_files,
+    subfolders,
+)
+from wrn_train.data.splits import Dataset, Files, Sizes, Source, Split, keys_of
 from wrn_train.errors import DataMissing, UserError, first_line
 
 FULL = Sizes(classes=1000, train=1_281_167, test=50_000)
+SAMPLED_FILES = 5000
 SOLUTION, SYNSETS, DEVKIT = "LOC_val_solution.csv", "LOC_synset_mapping.txt", "ILSVRC2012_devkit_t12"
 GROUND_TRUTH, META = "ILSVRC2012_validation_ground_truth.txt", "meta.mat"
 
@@ -36,40 +46,49 @@ def find(data: DataSettings, persist: bool) -> Source:
     signature = files.digest([(name, path.stat().st_mtime_ns) for name, path in folders.items()])
     saved = remembered("imagenet", train_folder, signature, list_all, persist)
     train = Listing(saved["names"], saved["labels"], []).split(train_folder, saved["keys"])
+    train = _with_content(train, persist)
     if len(empty := np.flatnonzero(np.bincount(train.labels, minlength=len(classes)) == 0)):
         raise UserError(f"{folders[classes[empty[0]]]} has no images.")
 
-    dataset = Dataset(classes, {"train": train, "test": read_val(root, classes)}, titles=_titles(root, classes))
+    dataset = Dataset(
+        classes, {"train": train, "test": read_val(root, classes, persist)}, titles=_titles(root, classes)
+    )
     sizes = dataset.sizes
     if sizes == FULL:
-        return Source(sizes, lambda: dataset, str(root))
+        return Source.of(dataset, str(root))
     subset = f"a subset of ImageNet: {sizes.classes} classes, {sizes.train:,} and {sizes.test:,} images"
-    return Source(sizes, lambda: dataset, str(root), fingerprint=dataset.fingerprint, departure=subset)
+    return Source.of(dataset, str(root), fingerprint=dataset.fingerprint, departure=subset)
 
 
 def test_candidates(data: DataSettings, classes: Sequence[str]) -> list[Split]:
     return [read_val(root_folder(data), classes)]
 
 
-def read_val(root: Path, classes: Sequence[str]) -> Split:
+def read_val(root: Path, classes: Sequence[str], persist: bool = True) -> Split:
     """The validation images of `classes`, which serve as the test set."""
     folder = _split_folder(root, "val")
     if subfolders(folder):
         listing = list_classes(folder, classes)
     else:
-        wnids, label_of = _val_wnids(root, folder), {name: label for label, name in enumerate(classes)}
-        names, labels = [], []
-        for name in walk(folder)[0]:
-            wnid = wnids.get(name.rpartition(".")[0])
-            if wnid is None:
-                raise UserError(f"{folder / name} has no label in {SOLUTION} or the devkit.")
-            if wnid in label_of:
-                names.append(os.fsencode(name))
-                labels.append(label_of[wnid])
-        listing = Listing(np.array(names, dtype=bytes), np.array(labels, np.int64), [])
+        listing = list_labelled(folder, classes, _val_wnids(root, folder), f"{SOLUTION} or the devkit")
     if not len(listing.names):
         raise DataMissing(f"{folder} has no images of the training classes, such as {classes[0]}.")
-    return listing.split(folder, _name_keys(listing))
+    return _with_content(listing.split(folder, _name_keys(listing)), persist)
+
+
+def _with_content(split: Split, persist: bool) -> Split:
+    """Reading 140 GB would take too long, so the content is known by every file's size and by a sample's bytes."""
+    assert isinstance(split.store, Files)
+    by_name = np.argsort(split.keys, kind="stable")  # the same in every layout
+    store = replace(split.store, names=split.store.names[by_name])
+    status = stat_files(store)
+
+    def read_sample() -> dict[str, np.ndarray]:
+        digests = [files.file_digest(store[row]) for row in range(min(len(split), SAMPLED_FILES))]
+        return {"content": np.array(files.digest([status.sizes, digests]))}
+
+    content = str(remembered("content", store.root, status.stamp, read_sample, persist)["content"])
+    return replace(split, store=replace(split.store, content=content, stamp=status.stamp))
 
 
 def _name_keys(listing: Listing) -> np.ndarray:

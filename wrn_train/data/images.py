@@ -10,39 +10,29 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from wrn_train.data.depth import Levels, open_image, to_8_bits
 from wrn_train.data.splits import Files, Split
 from wrn_train.errors import UnreadableImage, first_line
 
-MAX_PIXELS = 120_000_000
-# Pillow goes by content, and for some other formats it would start Ghostscript.
-Image.init()
-FORMATS: list[str] = [
-    name for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF") if name in Image.OPEN
-]
 Box = tuple[int, int, int, int]
 
 
-def read_image(path: Path) -> Image.Image:
+def read_image(path: Path, levels: Levels | None = None) -> Image.Image:
     try:
         # Pillow warns of odd EXIF data, which ImageNet is full of.
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return to_rgb(image)
+        with warnings.catch_warnings(action="ignore"), open_image(path) as image:
+            return to_rgb(image, levels, in_place=True)
     except Exception as error:
         reason = "not a known image format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise UnreadableImage(f"Cannot read the image {path}: {first_line(Exception(reason))}") from None
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion clips these at 255, which turns a 16-bit picture white.
-        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
-        if not 0 <= values.min() <= values.max() <= top:
-            raise ValueError(f"its values lie outside 0 to {top}, so their scale is unknown")
-        image = Image.fromarray(np.round(values * np.float32(255 / top)).astype(np.uint8))
+def to_rgb(image: Image.Image, levels: Levels | None = None, in_place: bool = False) -> Image.Image:
+    """Upright, opaque and in 8 bits."""
+    image = to_8_bits(image, levels or Levels())
+    image.load()
+    image = image if in_place else image.copy()
+    ImageOps.exif_transpose(image, in_place=True)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -50,7 +40,9 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 def picture(split: Split, index: int) -> Image.Image:
     row = split.rows[index]
-    return read_image(split.store[row]) if isinstance(split.store, Files) else Image.fromarray(split.store[row])
+    if isinstance(split.store, Files):
+        return read_image(split.store[row], split.store.levels)
+    return Image.fromarray(split.store[row])
 
 
 def _resized(image: Image.Image, box: Box, height: int, width: int) -> Tensor:

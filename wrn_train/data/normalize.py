@@ -61,7 +61,7 @@ def fit(settings: Settings, train: Split) -> dict[str, Tensor]:
         def write(file: BinaryIO) -> None:
             file.write(safetensors.torch.save(fit_zca(pixels)))
 
-        path = files.cached(f"zca/{files.digest([data.name, train.digest, data.image_size])}.safetensors", write)
+        path = files.cached(f"zca/{files.digest([files.bytes_digest(pixels.data), pixels.shape])}.safetensors", write)
         return safetensors.torch.load(path.read_bytes())
     if data.name in ("cifar10", "cifar100"):
         return mean_std(*STATISTICS[data.name])

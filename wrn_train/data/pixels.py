@@ -45,9 +45,9 @@ def _decoded(split: Split, size: int, workers: int | None) -> np.ndarray:
                 file.write(images.numpy().tobytes())
                 bar.update(len(images))
 
-    # ImageNet's keys are of names alone, so two copies of it must not share their pixels.
-    root = str(split.store.root) if isinstance(split.store, Files) else ""
-    name = files.digest([DECODING_VERSION, root, size, files.bytes_digest(split.keys.tobytes())])
+    store = split.store
+    files_state = [store.stamp, store.levels.ranges] if isinstance(store, Files) else None
+    name = files.digest([DECODING_VERSION, files_state, size, files.bytes_digest(split.keys.tobytes())])
     path = files.cached(f"pixels/{name}.npy", decode)
     if path.stat().st_size < np.prod(shape):
         path.unlink()

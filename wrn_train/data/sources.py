@@ -5,7 +5,7 @@ from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
 
-from wrn_train.config.settings import MIN_IMAGE_SIZE, DataSettings
+from wrn_train.config.settings import MIN_IMAGE_SIZE, PLACE_KEYS, DataSettings
 from wrn_train.data.splits import Source, Split
 from wrn_train.errors import UserError, did_you_mean
 
@@ -23,7 +23,7 @@ SOURCES = {
 def find(data: DataSettings, persist: bool = True) -> Source:
     """Nothing is downloaded yet. Without `persist`, nothing is written either."""
     # Subsets and sizes do not change what is found.
-    return _find(DataSettings(name=data.name, root=data.root, image_size=MIN_IMAGE_SIZE), persist)
+    return _find(DataSettings(**data.model_dump(include=PLACE_KEYS), image_size=MIN_IMAGE_SIZE), persist)
 
 
 @lru_cache(maxsize=8)  # a sweep asks once per job, and a large folder takes seconds to list

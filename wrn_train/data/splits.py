@@ -3,15 +3,20 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wrn_train import files
+from wrn_train.config.base import Flat
 from wrn_train.config.settings import DataSettings
+from wrn_train.data.depth import Levels
 from wrn_train.errors import UserError
+
+# Keys of a run's identity. They are there only where they change the result, so other runs keep their hash.
+HELD_OUT_BY_SHARE, LEVELS = "data.val_by_share", "data.levels"
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,10 @@ class Files:
 
     root: Path
     names: np.ndarray
+    levels: Levels = field(default_factory=Levels)
+    # Set where the images' keys are of their names alone. `content` is the same for a copy, and `stamp` is not.
+    content: str | None = None
+    stamp: str | None = None
 
     def __getitem__(self, row: int) -> Path:
         return self.root / os.fsdecode(self.names[row])
@@ -68,13 +77,22 @@ class Split:
             return self
         return self.take(np.sort(np.lexsort((self.labels, self.rank_in_class()))[:count]))
 
-    def hold_out(self, count: int) -> tuple["Split", "Split"]:
-        """The rest, and `count` images taken from the classes in turn; a class keeps its last image longest."""
-        rank = self.rank_in_class()
-        from_end = self.class_sizes() - 1 - rank
-        held = np.zeros(len(self), bool)
-        held[np.lexsort((self.labels, from_end, rank == 0))[:count]] = True
+    def hold_out(self, count: int, by_share: bool) -> tuple["Split", "Split"]:
+        """The rest, and `count` images: the last ones of each class, in the order of their keys."""
+        held_of_class = held_out_counts(np.bincount(self.labels), count, by_share)
+        held = self.rank_in_class() >= self.class_sizes() - held_of_class[self.labels]
         return self.take(~held), self.take(held)
+
+    def with_levels(self, levels: Levels) -> "Split":
+        return replace(self, store=replace(self.store, levels=levels)) if isinstance(self.store, Files) else self
+
+
+def held_out_counts(class_sizes: np.ndarray, count: int, by_share: bool) -> np.ndarray:
+    """How many images each class gives: by its share of all images, or all classes in turn. Each keeps one."""
+    labels = np.repeat(np.arange(len(class_sizes)), np.maximum(0, class_sizes - 1))
+    turn = np.arange(len(labels)) - np.searchsorted(labels, labels)
+    priority = (turn + 0.5) / class_sizes[labels] if by_share else turn
+    return np.bincount(labels[np.lexsort((labels, priority))[:count]], minlength=len(class_sizes))
 
 
 def keys_of(contents: Iterable[Any]) -> np.ndarray:
@@ -110,16 +128,21 @@ class Dataset:
     def fingerprint(self) -> str:
         return files.digest([list(self.classes), {name: split.digest for name, split in self.splits.items()}])
 
-    def select(self, data: DataSettings) -> "Dataset":
+    def select(self, data: DataSettings, identity: Flat | None = None) -> "Dataset":
+        """The images of a run. Its identity says how they are held out and scaled."""
+        identity = identity or {}
         train, splits = self.train, {"test": self.test.balanced(data.test_size)}
         if "val" in self.splits:
             splits["val"] = self.splits["val"].balanced(data.val_size)
         elif data.val_size:
-            train, splits["val"] = train.hold_out(data.val_size)
+            train, splits["val"] = train.hold_out(data.val_size, by_share=HELD_OUT_BY_SHARE in identity)
         train = train.balanced(data.train_size)
         # Sorted by content, so that every mirror of a data set gives the same run.
         train = train.take(np.lexsort((train.labels, train.keys)))
-        return replace(self, splits={"train": train, **splits})
+        levels = Levels(identity.get(LEVELS, {}))
+        return replace(
+            self, splits={name: split.with_levels(levels) for name, split in {"train": train, **splits}.items()}
+        )
 
 
 @dataclass(frozen=True)
@@ -144,7 +167,7 @@ class Sizes:
         return Sizes(self.classes, data.train_size or train, data.test_size or self.test, data.val_size or self.val)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """What is known about a data set before it is read or downloaded."""
 
@@ -152,6 +175,26 @@ class Source:
     read: Callable[[], Dataset]
     place: str
     fetch: Callable[[], object] | None = None  # set while a download is still needed
-    fingerprint: str | None = None  # set for all but the standard data sets
+    fingerprint: str | None = None  # set for all but the official files of a standard data set
     departure: str | None = None
     notes: tuple[str, ...] = ()
+    class_sizes: np.ndarray | None = None  # of the training images, where they are known without reading them
+    ranges: dict[str, list[float]] = field(default_factory=dict)  # for Levels
+    file_contents: dict[str, str] = field(default_factory=dict)  # by split, where images are known by their names
+
+    @classmethod
+    def of(cls, dataset: Dataset, place: str, notes: tuple[str, ...] = (), **others: Any) -> "Source":
+        """For a data set that has been listed already."""
+        sizes, names = np.bincount(dataset.train.labels), dataset.titles or dataset.classes
+        shown = ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+        smallest, largest = int(sizes.argmin()), int(sizes.argmax())
+        classes = f"Classes: {shown}; each has {sizes[0]:,} images."
+        if sizes[smallest] < sizes[largest]:
+            classes = (
+                f"Classes: {shown}. The smallest is {names[smallest]}, with {sizes[smallest]:,} images, "
+                f"and the largest is {names[largest]}, with {sizes[largest]:,}."
+            )
+        stores = {name: split.store for name, split in dataset.splits.items()}
+        contents = {name: store.content for name, store in stores.items() if isinstance(store, Files) and store.content}
+        others |= {"notes": (classes, *notes), "class_sizes": sizes, "file_contents": contents}
+        return cls(dataset.sizes, lambda: dataset, place, **others)

@@ -1,7 +1,9 @@
 """SVHN's cropped digits: train and extra together, and test."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import scipy.io
 from wrn_train import files
 from wrn_train.config.settings import DataSettings
 from wrn_train.data.download import Remote
+from wrn_train.data.official import remembered_digests, remembered_texts
 from wrn_train.data.splits import Dataset, Sizes, Source, Split
 from wrn_train.errors import DataMissing, UserError, first_line
 
@@ -28,10 +31,7 @@ def find(data: DataSettings, persist: bool) -> Source:
     for folder in (base, base / "svhn", base / "SVHN"):
         paths = [folder / remote.name for remote in REMOTES]
         if all(path.is_file() for path in paths):
-            counts = tuple(_count(path) for path in paths)
-            sizes = _sizes(counts)
-            odd = None if counts == COUNTS else f"SVHN files with {sizes.train:,} and {sizes.test:,} images"
-            return Source(sizes, lambda: _read(paths), str(folder), fingerprint=odd, departure=odd)  # noqa: B023
+            return _on_disk(paths, persist)
     if root:
         missing = ", ".join(remote.name for remote in REMOTES if not (root / remote.name).is_file())
         raise DataMissing(f"{root} lacks SVHN's {missing}. Put them there, or leave data.root unset to download.")
@@ -40,6 +40,24 @@ def find(data: DataSettings, persist: bool) -> Source:
         return [remote.fetch() for remote in REMOTES]
 
     return Source(_sizes(COUNTS), lambda: _read(fetch()), f"to be downloaded to {base}", fetch)
+
+
+def _on_disk(paths: list[Path], persist: bool) -> Source:
+    counts, read = tuple(_count(path) for path in paths), partial(_read, paths)
+    sizes, place = _sizes(counts), str(paths[0].parent)
+    checksums = remembered_texts("md5", paths, lambda: [_md5(path) for path in paths], persist)
+    if checksums == tuple(remote.md5 for remote in REMOTES):
+        return Source(sizes, read, place)
+    departure = "other files than the official SVHN"
+    if counts != COUNTS:
+        departure = f"SVHN files with {sizes.train:,} and {sizes.test:,} images"
+    fingerprint = files.digest(remembered_digests("SVHN", paths, read, persist))
+    return Source(sizes, read, place, fingerprint=fingerprint, departure=departure)
+
+
+def _md5(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 def _sizes(counts: tuple[int, ...]) -> Sizes:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from wrn_train.data.images import centre_crop, picture, random_crop
 from wrn_train.data.splits import Split
@@ -53,7 +53,21 @@ class _Decoder(Dataset[dict[str, Any]]):
                 images[slot] = centre_crop(image, self.size, self.short_side)
             else:
                 images[slot] = random_crop(image, self.size, np.random.default_rng([*request.crop_seed, index]))
-        return {"images": images, "problems": problems}
+        return {"images": _for_sending(images), "problems": problems}
+
+
+def _for_sending(images: Tensor) -> Tensor | np.ndarray:
+    """Shared memory if /dev/shm has room, else the slower pipe. Left to the loader, a lack of room is a hang."""
+    if get_worker_info() is None:
+        return images
+    try:
+        return images.share_memory_()
+    except RuntimeError:
+        return images.numpy()
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
 
 
 class _Queue:
@@ -101,6 +115,7 @@ class Workers:
                 batch_size=None,
                 sampler=self._queue,
                 num_workers=count,
+                collate_fn=_unchanged,
                 pin_memory=pin,
                 persistent_workers=count > 0,
                 worker_init_fn=_start_worker,
@@ -114,14 +129,16 @@ class Workers:
             batches = iter(self._loader)
         try:
             for batch in batches:
-                yield batch["images"], batch["problems"]
+                yield torch.as_tensor(batch["images"]), batch["problems"]
         except (EOFError, ConnectionError, FileNotFoundError) as error:  # while it was handing over a batch
             raise WorkerDied(error) from error
 
     def read(self, requests: Iterable[Request]) -> Iterator[Tensor]:
         for images, problems in self.attempt(requests):
             for problem in problems.values():
-                raise UnreadableImage(f"{problem}\nMend or remove it; wrn-check-images DIR lists all such files.")
+                raise UnreadableImage(
+                    f"{problem}\nReplace it with a sound copy; wrn-check-images DIR lists all such files."
+                )
             yield images
 
     def close(self) -> None:

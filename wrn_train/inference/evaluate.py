@@ -15,7 +15,7 @@ from wrn_train.config.resolve import default_root
 from wrn_train.data import sources
 from wrn_train.data.device import DeviceSplits
 from wrn_train.data.pixels import as_pixels
-from wrn_train.data.splits import Split
+from wrn_train.data.splits import Files, Split
 from wrn_train.data.workers import Workers
 from wrn_train.errors import DataMissing, UserError
 from wrn_train.inference.trained import Trained
@@ -38,10 +38,17 @@ def find_test_images(trained: Trained, data_root: str | None) -> Split:
             failures.append(failure)
             continue
         for candidate in candidates:
-            if (own := candidate.balanced(data.test_size)).digest == trained.record.test_digest:
-                return own
-        return _unseen(trained, candidates[-1], root)
+            if is_own_test_set(trained, own := candidate.balanced(data.test_size)):
+                return own.with_levels(trained.levels)
+        return _unseen(trained, candidates[-1], root).with_levels(trained.levels)
     raise DataMissing(f"{failures[0]}\nIf the data has moved, give --data-root.")
+
+
+def is_own_test_set(trained: Trained, split: Split) -> bool:
+    recorded = trained.record.file_contents.get("test")
+    if recorded and isinstance(split.store, Files) and recorded != split.store.content:
+        return False
+    return split.digest == trained.record.test_digest
 
 
 def _unseen(trained: Trained, split: Split, root: str | None) -> Split:
@@ -87,7 +94,7 @@ class Evaluation:
         return self.metrics.figures("test") | {
             "test_images": len(self.split),
             "crop": self.crop,
-            "own_test_set": self.split.digest == self.trained.record.test_digest,
+            "own_test_set": is_own_test_set(self.trained, self.split),
             "finished": self.trained.folder.finished,
         }
 

@@ -18,7 +18,14 @@ def predict(trained: Trained, paths: Sequence[Path], top: int) -> Iterator[dict[
     requests = in_order("all", len(paths), trained.batch_size())
     remaining = iter(paths)
     with (
-        closing(Workers({"all": unlabelled(paths)}, size, short_side, pin=trained.device.type == "cuda")) as workers,
+        closing(
+            Workers(
+                {"all": unlabelled(paths, trained.levels_for_new_images)},
+                size,
+                short_side,
+                pin=trained.device.type == "cuda",
+            )
+        ) as workers,
         tqdm(total=len(paths), unit="image", delay=2, leave=False, disable=None) as bar,
     ):
         for images, problems in workers.attempt(requests):

@@ -1,20 +1,22 @@
 """A run folder opened for use."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor, nn
 
 from wrn_train.config import user_code
 from wrn_train.config.base import parse
 from wrn_train.config.settings import MAX_IMAGE_SIZE, MIN_IMAGE_SIZE, DeviceChoice
+from wrn_train.data.depth import Levels
 from wrn_train.data.images import centre_crop, read_image, short_side_for, to_rgb
 from wrn_train.data.loader import evaluation_batch_size
 from wrn_train.data.normalize import Normalize
+from wrn_train.data.splits import LEVELS
 from wrn_train.errors import UserError
 from wrn_train.models.create import build
 from wrn_train.models.weights import start_from
@@ -48,6 +50,8 @@ class Trained:
         self.folder, self.record = folder, folder.record()
         self.settings = user_code.from_copy(folder.path, self.record.settings, allow_code, switch)
         self.device = choose_device(parse(DeviceChoice, {"device": device}).device)
+        self.levels = Levels(self.record.identity.get(LEVELS, {}))
+        self.levels_for_new_images = replace(self.levels, refuse_dark=True)
         weights = read_weights(folder)
         self.classes, self.titles = folder.classes()
         with torch.random.fork_rng(devices=[]):  # the initial weights are thrown away
@@ -79,12 +83,13 @@ class Preprocess:
     normalize: Normalize
     size: int
     short_side: int
+    levels: Levels
 
     def __call__(self, image: str | os.PathLike[str] | Image.Image) -> Tensor:
         if isinstance(image, Image.Image):
-            image = to_rgb(ImageOps.exif_transpose(image))
+            image = to_rgb(image, self.levels)
         else:
-            image = read_image(Path(image).expanduser())
+            image = read_image(Path(image).expanduser(), self.levels)
         return self.normalize(centre_crop(image, self.size, self.short_side)[None])[0].permute(2, 0, 1).contiguous()
 
 
@@ -97,5 +102,5 @@ def load(run: str | os.PathLike[str], allow_code: bool = False) -> nn.Module:
     network: Any = trained.classifier.network.module
     network.to(memory_format=torch.contiguous_format)
     network.classes = trained.titles
-    network.preprocess = Preprocess(trained.classifier.normalize, *trained.crop())
+    network.preprocess = Preprocess(trained.classifier.normalize, *trained.crop(), trained.levels_for_new_images)
     return network

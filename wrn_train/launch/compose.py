@@ -17,11 +17,14 @@ from wrn_train.config.network import BUILT_IN_FAMILIES
 from wrn_train.config.resolve import Resolved, check_keys, resolve
 from wrn_train.config.settings import DEFAULTS, PATH_KEYS, Settings
 from wrn_train.errors import UserError
+from wrn_train.files import user_path
 from wrn_train.launch import hydra_setup
 from wrn_train.launch.arguments import key_of, override_for
 from wrn_train.launch.user_configs import BUILT_IN_PRIMARY
+from wrn_train.placement import Placement
 from wrn_train.runs.folder import RunFolder
-from wrn_train.runs.plan import Plan, make_plan, plan_resume
+from wrn_train.runs.plan import Plan, check_bn_batch, make_plan
+from wrn_train.runs.resuming import plan_resume
 
 RECIPE_SECTIONS = ("augment.", "init.", "optim.", "schedule.", "train.", "data.preprocessing")
 
@@ -40,6 +43,8 @@ class Composer:
         with hydra_setup.hydra_errors():
             config = self._compose(overrides)
             plan = self._resumed(config, overrides) if config.resume else make_plan(self._resolve(config, overrides))
+        if Placement.current().ranks == 1:  # under torchrun, rank 0 does this
+            check_bn_batch(plan, plan.settings.devices)
         if plan.settings.jobs and not self.multirun:
             raise UserError("jobs would have no effect without -m.")
         if self.tuning and not plan.sizes.val:
@@ -63,12 +68,15 @@ class Composer:
     def _resolve(self, config: DictConfig, overrides: Sequence[str]) -> Resolved:
         typed, from_files = set(map(key_of, overrides)), self._set_by_files(overrides)
         # Those that follow come first, so that the user's own overrides still win.
-        implied = self._network_overrides(config, typed, from_files)
+        implied = self._network_overrides(config, typed | from_files.keys())
         if implied:
             config = self._compose([*implied, *overrides])
         if replaced := self._replaced_by_presets(config, typed, from_files):
             from_files = {key: value for key, value in from_files.items() if key not in replaced}
             implied += [override_for(key, value) for key, value in replaced.items()]
+            config = self._compose([*implied, *overrides])
+        if inputs := self._input_overrides(config, typed | from_files.keys()):
+            implied += inputs
             config = self._compose([*implied, *overrides])
         part = recipes.recipe_for(config.model.layout, config.data.name)
         if part != config.hydra.runtime.choices.recipe_for:
@@ -112,23 +120,30 @@ class Composer:
             self._from_files[groups] = {key: value for key, value in values.items() if value != blank.get(key)}
         return self._from_files[groups]
 
-    def _network_overrides(self, config: DictConfig, typed: set[str], from_files: Flat) -> list[str]:
+    def _network_overrides(self, config: DictConfig, set_keys: set[str]) -> list[str]:
         """Without model=, the network may be given by its settings, or be that of the run in init_from."""
         if config.hydra.runtime.choices.get("model") != "default":
             return []
-        set_keys = typed | from_files.keys()
         if set_keys & {"model.family", "model.factory"}:
             built_in = config.model.family in BUILT_IN_FAMILIES and not config.model.factory
             return [f"model={config.model.family}" if built_in else "~model"]
-        if not (config.init_from and Path(str(config.init_from)).expanduser().is_dir()):
+        if not (origin := _origin(config)):
             return []
-        origin = RunFolder.existing(config.init_from)
         model = origin.record().settings.model
         if model.custom:
             raise UserError(f"{origin} trained a user's own network, so init_from needs model= as well.")
         shape = model.model_dump(include={"layout", "depth", "width", "alpha", "widening"}) | model.options
         settings = {f"model.{key}": value for key, value in shape.items() if f"model.{key}" not in set_keys}
         return [f"model={model.family}", *(override_for(key, value) for key, value in settings.items())]
+
+    def _input_overrides(self, config: DictConfig, set_keys: set[str]) -> list[str]:
+        """The weights of the run in init_from expect its image size and its kind of preprocessing."""
+        if not (origin := _origin(config)):
+            return []
+        data = origin.record().settings.data
+        in_data_file = presets.merged(presets.layers(f"data/{config.hydra.runtime.choices.data}", self.config_dirs))
+        inputs = {"data.image_size": data.image_size, "data.preprocessing": data.preprocessing}
+        return [override_for(key, value) for key, value in inputs.items() if key not in set_keys | in_data_file.keys()]
 
     def _replaced_by_presets(self, config: DictConfig, typed: set[str], from_files: Flat) -> Flat:
         """A preset on the command line wins over a file that spells out a whole network, data set or recipe."""
@@ -168,6 +183,11 @@ def composer(config_dirs: Sequence[Path] = ()) -> Iterator[Composer]:
         with hydra_setup.hydra_errors():
             first = hydra.compose(BUILT_IN_PRIMARY, [hydra_setup.search_path(config_dirs)], return_hydra_config=True)
         yield Composer(first, first.hydra)
+
+
+def _origin(config: DictConfig) -> RunFolder | None:
+    is_run = config.init_from and user_path(str(config.init_from)).is_dir()
+    return RunFolder.existing(config.init_from) if is_run else None
 
 
 def _values(config: DictConfig, resolve: bool = True) -> Flat:

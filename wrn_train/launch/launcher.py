@@ -21,6 +21,7 @@ from wrn_train.runs.plan import Plan
 from wrn_train.signals import Interrupted, stop
 
 log = logging.getLogger(__name__)
+ELSEWHERE = "running elsewhere"
 
 
 class ProcessLauncher(Launcher):
@@ -68,6 +69,8 @@ def outcome(plan: Plan) -> tuple[str, str]:
         return "failed", "The evaluation at run.test_crops is missing."
     if not folder.started:
         return "not started", ""
+    if folder.in_use:
+        return ELSEWHERE, "Another process is training it."
     record = folder.record()
     return "unfinished" if record.state in ("running", "finished") else record.state, record.reason
 
@@ -105,6 +108,9 @@ def run_all(plans: Sequence[Plan]) -> dict[str, str]:
         while queue and len(running) < at_once and not stop.number:
             number, plan = queue.popleft()
             name = f"[{number}/{len(plans)}]"
+            if plan.done or plan.folder.in_use:
+                log.info(f"{name} Skipping {plan.folder}, which another process has taken.")
+                continue
             gpus = sorted(load, key=load.__getitem__)[: plan.settings.devices] if spread(plan) else []
             load |= {gpu: load[gpu] + 1 for gpu in gpus}
             environment = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
@@ -120,7 +126,7 @@ def run_all(plans: Sequence[Plan]) -> dict[str, str]:
                 continue
             del running[job]
             load |= {gpu: load[gpu] - 1 for gpu in gpus}
-            if not job.plan.done and not stop.number:
+            if not (job.plan.done or stop.number or job.plan.folder.in_use):
                 endings[job.plan.path] = job.cause_of_death or job.reason or f"Exit status {code}; see above."
                 log.error(f"{name} FAILED: {job.plan.folder}. {endings[job.plan.path]}")
     if stop.number:

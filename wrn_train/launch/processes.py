@@ -36,7 +36,7 @@ class Job:
     def _start(self) -> None:
         ranks = self.plan.settings.devices
         self.channel = supervisor.Channel()
-        shared = self.environment | self.channel.environment() | {PLAN_VARIABLE: self.plan.model_dump_json()}
+        shared = self.environment | self.channel.environment() | {PLAN_VARIABLE: self.plan.as_json()}
         places = [Placement(rank, ranks, rank, ranks, self.jobs_at_once) for rank in range(ranks)]
         if ranks * self.jobs_at_once > 1:
             shared.setdefault("OMP_NUM_THREADS", str(places[0].cores))
@@ -106,7 +106,7 @@ class Job:
 
 def replace_this_process(plan: Plan) -> NoReturn:
     """Unlike a child, the new process has the GPU's memory to itself."""
-    os.execve(COMMAND[0], COMMAND, os.environ | {PLAN_VARIABLE: plan.model_dump_json()})
+    os.execve(COMMAND[0], COMMAND, os.environ | {PLAN_VARIABLE: plan.as_json()})
 
 
 def _free_port() -> int:

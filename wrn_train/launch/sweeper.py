@@ -101,6 +101,11 @@ class TableSweeper(Sweeper):
                     f"The jobs {first.request.label} and {request.label} differ, but both would write to "
                     f"{plan.folder}. Leave run.dir unset, and choose run.root."
                 )
+            if first.plan.bn_batch_size(first.plan.settings.devices) != plan.bn_batch_size(plan.settings.devices):
+                raise UserError(
+                    f"In the jobs {first.request.label} and {request.label}, BN sees other batches, but both would "
+                    "write to one folder. Tell them apart with 'run.tag=devices${devices}'."
+                )
             if first.request is not request and not request.crop:
                 log.info(f"Trained once, as they are the same run: {first.request.label} and {request.label}")
             if request.crop:
@@ -153,7 +158,7 @@ class TableSweeper(Sweeper):
         lines = []
         for entry in entries:
             state, detail = launcher.outcome(entry.plan)
-            if entry.plan.path in endings and state != "diverged":
+            if entry.plan.path in endings and state not in ("diverged", launcher.ELSEWHERE):
                 state, detail = "failed", endings[entry.plan.path]
             lines.append((state, str(entry.plan.folder), detail.partition(". ")[0]))
         counts = Counter(state for state, _, _ in lines)

@@ -90,7 +90,9 @@ def _print_plan(plan: Plan) -> None:
         from wrn_train.training import parts
 
         parts.starting_weights(plan)
-    overview.opening(plan, cost.parameters, cost.macs, f"{settings.device}, precision {settings.precision}")
+    overview.opening(
+        plan, cost.parameters, cost.macs, f"{settings.device}, precision {settings.precision}", settings.devices
+    )
     overview.line("Cost", f"{cost.training_flops(plan.images_in_all) / 1e15:,.4g} PFLOP of training")
     overview.line("State", " ".join(launcher.outcome(plan)).strip())
     log.info("Dry run: nothing was written.")

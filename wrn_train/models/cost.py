@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from wrn_train.config.network import ModelSettings
 from wrn_train.errors import UserError, first_line
 from wrn_train.models.create import build
+from wrn_train.models.network import Network
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Cost:
 
 
 def measure(network: nn.Module, image_size: int, num_classes: int) -> Cost:
+    """This runs the network, which may change its BN statistics."""
     macs, activations, areas = [], [], []
 
     def count(module: nn.Module, inputs: Any, output: Tensor) -> None:
@@ -42,19 +44,27 @@ def measure(network: nn.Module, image_size: int, num_classes: int) -> Cost:
         raise UserError("The network has no parameters to train.")
     images = torch.zeros(2, 3, image_size, image_size, device=next(network.parameters()).device)
     try:
-        with torch.no_grad():
-            logits = network.eval()(images)
-    except RuntimeError as error:
-        raise UserError(f"The network fails on images of shape {list(images.shape)}: {first_line(error)}") from error
+        _check_logits(network.eval(), images, num_classes)
     finally:
         network.train()
         for hook in hooks:
             hook.remove()
-    if not isinstance(logits, Tensor) or logits.shape != (2, num_classes):
-        found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        raise UserError(f"The network should return logits of shape [2, {num_classes}] for 2 images, not {found}.")
+    if not isinstance(network, Network):  # some give further outputs in training only
+        _check_logits(network, images, num_classes)
     parameters = sum(parameter.numel() for parameter in network.parameters())
     return Cost(parameters, sum(macs), sum(activations), min(areas, default=0))
+
+
+@torch.no_grad()
+def _check_logits(network: nn.Module, images: Tensor, num_classes: int) -> None:
+    try:
+        logits = network(images)
+    except RuntimeError as error:
+        raise UserError(f"The network fails on images of shape {list(images.shape)}: {first_line(error)}") from error
+    if not isinstance(logits, Tensor) or logits.shape != (2, num_classes):
+        found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        mode = "training" if network.training else "evaluation"
+        raise UserError(f"In {mode}, the network should return logits of shape [2, {num_classes}], not {found}.")
 
 
 def cost_of(model: ModelSettings, image_size: int, num_classes: int) -> Cost:

@@ -4,7 +4,7 @@ from torch import nn
 
 from wrn_train.config.network import ModelSettings
 from wrn_train.models.pyramidnet import UNITS
-from wrn_train.models.units import Unit, bn_relu, conv_stack, projection
+from wrn_train.models.units import Unit, ZeroPadShortcut, bn_relu, conv_stack, projection
 from wrn_train.models.widths import Width
 
 
@@ -14,7 +14,10 @@ class ResNetBlock(Unit):
     def __init__(self, model: ModelSettings, inputs: int, width: Width, stride: int) -> None:
         super().__init__(model, inputs, stride)
         self.branch = conv_stack(model, inputs, width, stride, last_bn=True)
-        if stride > 1 or inputs != width.outputs:
+        if model.downsample != "projection":
+            # On CIFAR, He et al. take every second pixel, and Huang et al. their mean. Both append zero channels.
+            self.shortcut = ZeroPadShortcut(width.outputs - inputs, stride, pool=model.downsample == "pool")
+        elif stride > 1 or inputs != width.outputs:
             self.shortcut = projection(inputs, width.outputs, stride, bn=True)
         self.exit = nn.ReLU(inplace=True)
 

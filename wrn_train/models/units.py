@@ -38,15 +38,18 @@ class Unit(nn.Module):
 
 
 class ZeroPadShortcut(nn.Module):
-    """A shortcut without weights: average pooling where it strides, and zero channels appended."""
+    """A shortcut without weights: pooling or every second pixel where it strides, and zero channels appended."""
 
-    def __init__(self, extra_channels: int, stride: int) -> None:
+    def __init__(self, extra_channels: int, stride: int, pool: bool = True) -> None:
         super().__init__()
         self.extra_channels = extra_channels
         self.stride = stride
+        self.pool = pool
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.stride > 1:
+        if self.stride > 1 and not self.pool:
+            x = x[:, :, :: self.stride, :: self.stride]
+        elif self.stride > 1:
             # Nothing is padded, but by default Inductor's gradient is wrong at the edge of an odd-sized map.
             x = F.avg_pool2d(x, self.stride, ceil_mode=True, count_include_pad=False)
         return F.pad(x, (0, 0, 0, 0, 0, self.extra_channels)) if self.extra_channels else x

@@ -9,6 +9,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from wrn_train.config.base import Flat, parse
+from wrn_train.data import cifar
+from wrn_train.data.official import altered
 from wrn_train.errors import UserError, explain
 from wrn_train.files import digest
 from wrn_train.runs.folder import RunFolder
@@ -43,7 +45,7 @@ class Run:
     """One seed."""
 
     folder: RunFolder
-    seed: int
+    record: Record
     state: str
     result: Result | None
     crops: dict[str, Errors]  # by file name
@@ -54,9 +56,12 @@ class Run:
 
 @dataclass
 class Group:
-    """The runs of one configuration."""
+    """Seeds of one experiment. `departures` and `variation` also have what its identity leaves out."""
 
     record: Record
+    departures: list[str]
+    beyond_settings: list[str]  # those of the departures that no setting in the identity shows
+    variation: list[str] = field(default_factory=list)  # what else tells it from another group of that identity
     by_seed: dict[int, Run] = field(default_factory=dict)
 
     @property
@@ -80,34 +85,76 @@ class Group:
         return [run.result for run in self.finished if run.result]
 
     @property
+    def code_note(self) -> str | None:
+        versions = {session.versions.get("code") for run in self.finished for session in run.record.sessions}
+        return f"Trained by {len(versions)} different versions of wrn-train's code." if len(versions) > 1 else None
+
+    @property
     def others(self) -> Counter[str]:
         return Counter(run.state for run in self.by_seed.values() if not run.result)
 
 
 def collect(roots: Sequence[Path]) -> tuple[list[Group], list[str]]:
     """The groups, and a line for each folder that was left out."""
-    groups: dict[str, dict[str, Group]] = defaultdict(dict)
+    by_identity: dict[str, list[Run]] = defaultdict(list)
     problems: list[str] = []
     for path, names in dict(found for root in roots for found in _run_folders(root, problems)).items():
         try:
-            record, run = _read(RunFolder(path), names)
+            run = _read(RunFolder(path), names)
         except (UserError, OSError) as error:
             problems.append(f"Left out {path}: {explain(error)}")
             continue
-        versions = groups[digest(record.identity)]
-        seeds = versions.setdefault(record.train_digest + record.test_digest, Group(record)).by_seed
-        if twin := seeds.get(run.seed):
+        by_identity[digest(run.record.identity)].append(run)
+    return [group for runs in by_identity.values() for group in _experiments(runs, problems)], problems
+
+
+def _experiments(runs: list[Run], problems: list[str]) -> list[Group]:
+    """Runs of one identity may still differ in their images, in the batch that BN saw, or in precision."""
+    contents = {digest(run.record.file_contents) for run in runs if run.record.file_contents}
+    trained = [run.record for run in runs if run.record.sessions]
+
+    def images(record: Record) -> str:
+        return digest([record.digests, record.file_contents if len(contents) > 1 else None])[:6]
+
+    def training(record: Record) -> tuple[tuple[str, ...], str]:
+        if not record.sessions and trained:  # a run that never began is counted with another
+            record = trained[0]
+        precision = " and ".join(sorted({session.precision for session in record.sessions}))
+        return tuple(record.training_departures), precision
+
+    image_versions = {images(run.record) for run in runs}
+    precisions = {training(run.record)[1] for run in runs}
+    groups: dict[tuple[object, ...], Group] = {}
+    for run in runs:
+        record, (devices, precision) = run.record, training(run.record)
+        key = (images(record), devices, precision)
+        if key not in groups:
+            unlisted = list(devices)
+            if len(image_versions) > 1:
+                unlisted.append(f"one of {len(image_versions)} versions of the images ({images(record)})")
+            if not record.data_departure and (other_data := _altered_cifar(record)):
+                unlisted.append(other_data)
+            beyond = [record.data_departure, *unlisted] if record.data_departure else unlisted
+            variation = [f"trained in {precision}"] if len(precisions) > 1 else []
+            groups[key] = Group(record, [*record.departures, *unlisted], beyond, variation)
+        seeds, seed = groups[key].by_seed, record.settings.seed
+        if twin := seeds.get(seed):
             run, dropped = (run, twin) if run.result and not twin.result else (twin, run)
             problems.append(f"Left out {dropped.folder}: it has the settings and the seed of {run.folder}.")
-        seeds[run.seed] = run
-    for versions in groups.values():
-        # The same settings on other images under one name. Which are the true ones cannot be told from here.
-        for images, group in versions.items() if len(versions) > 1 else ():
-            record = group.record
-            record.identity["data.content"] = digest(images)
-            record.data_departure = f"one of {len(versions)} versions of the images ({digest(images)[:6]})"
-            record.departures.append(record.data_departure)
-    return [group for versions in groups.values() for group in versions.values()], problems
+        seeds[seed] = run
+    return list(groups.values())
+
+
+def _altered_cifar(record: Record) -> str | None:
+    """Runs of format 1 did not look. Their digests tell, unless they took a subset."""
+    data = record.settings.data
+    if (version := cifar.VERSIONS.get(data.name)) is None:
+        return None
+    whole = (not (data.train_size or data.val_size), not data.test_size)
+    for is_whole, found, official in zip(whole, record.digests, version.digests, strict=True):
+        if is_whole and found != official:
+            return altered(version.title)
+    return None
 
 
 def _run_folders(root: Path, problems: list[str]) -> Iterator[tuple[str, list[str]]]:
@@ -125,11 +172,11 @@ def _run_folders(root: Path, problems: list[str]) -> Iterator[tuple[str, list[st
             yield folder, names
 
 
-def _read(folder: RunFolder, names: list[str]) -> tuple[Record, Run]:
+def _read(folder: RunFolder, names: list[str]) -> Run:
     record = folder.record()
     if not {"model.family", "data.name", "train.epochs"} <= record.identity.keys():
         raise UserError("run.json is damaged: its identity is incomplete.")
     result = parse(Result, folder.result(), "result.json: ") if folder.finished else None
     state = record.state if record.state in ("failed", "diverged") else "unfinished"
     crops = {n: parse(Errors, folder.read_json(n), f"{n}: ") for n in names if n.startswith("result-crop")}
-    return record, Run(folder, record.settings.seed, "finished" if result else state, result, crops)
+    return Run(folder, record, "finished" if result else state, result, crops)

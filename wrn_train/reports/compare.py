@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Any
 
@@ -81,7 +81,7 @@ def compare(table: Table, identities: Sequence[Flat | None], groups: Sequence[Gr
 
 def _match(table: Table, identities: Sequence[Flat | None], groups: Sequence[Group]) -> list[list[Match]]:
     def subject(identity: Flat) -> str:
-        keys = (key for key in identity if key.startswith(("model.", "data.name")) and key != "model.source")
+        keys = (key for key in identity if key.startswith(("model.", "data.name")) and not ids.is_derived(key))
         return digest({key: identity[key] for key in keys})
 
     cells_of = defaultdict(list)
@@ -100,16 +100,20 @@ def _match(table: Table, identities: Sequence[Flat | None], groups: Sequence[Gro
         fewest = min((len(match.departures) for match in options.values()), default=0)
         for index, match in options.items():
             if len(match.departures) == fewest:
+                if any(other.footnote == match.footnote for other in matches[index]):  # a line holds one group
+                    match = replace(match, variation=(*match.variation, f"hash {digest(group.identity)[:10]}"))
                 matches[index].append(match)
     return matches
 
 
 def _describe(group: Group, wanted: Flat, keys: list[str]) -> Match:
-    ours, odd_data = group.identity, group.record.data_departure
-    neutral = [key for key in keys if key in ids.NEUTRAL or (key == "data.content" and not odd_data)]
-    departing = [key for key in keys if key not in neutral and key != "data.content"]
-    departures = ids.differences(ours, wanted, departing, "paper:") + ([odd_data] if odd_data else [])
-    return Match(group, tuple(departures), tuple(ids.differences(ours, wanted, neutral, "default:")))
+    # The content of the data and what follows from it is a departure only where the run says so.
+    keys = [key for key in keys if not (key.startswith("data.") and ids.is_derived(key) and group.beyond_settings)]
+    neutral = [key for key in keys if key in ids.NEUTRAL or (key.startswith("data.") and ids.is_derived(key))]
+    departing = [key for key in keys if key not in neutral]
+    departures = ids.differences(group.identity, wanted, departing, "paper:") + group.beyond_settings
+    variation = ids.differences(group.identity, wanted, neutral, "default:") + group.variation
+    return Match(group, tuple(departures), tuple(variation))
 
 
 def _metrics(cell: Cell) -> list[str]:
@@ -150,6 +154,7 @@ def _record(table: Table, cell: Cell, metric: str, match: Match | None) -> dict[
         **state_counts(others),
         "departures": "; ".join(match.departures) if match else "",
         "variation": "; ".join(match.variation) if match else "",
+        "note": (group and group.code_note) or "",
         "source": cell.source,
     }
 
@@ -163,6 +168,8 @@ def _texts(report: Report, cell: Cell, record: dict[str, Any], match: Match | No
     count = f"{record['n']}/{cell.seeds}" if record["n"] < cell.seeds else str(record["n"])
     if others := count_states(Counter({state: record[state] for state in UNFINISHED_STATES if record[state]})):
         count += f" ({others})"
+    if match and match.group.code_note:
+        count += f" {report.mark(match.group.code_note)}"
     times = (figure(record[key], digits=1) or "-" for key in ("paper_epoch_seconds", "epoch_seconds"))
     return {
         "paper": "" if match and match.footnote else paper,

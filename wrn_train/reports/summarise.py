@@ -17,7 +17,7 @@ from wrn_train.reports.report import (
     spread,
     state_counts,
 )
-from wrn_train.runs.identity import differing_keys, value_of
+from wrn_train.runs.identity import differing_keys, is_derived, value_of
 
 
 def summarise(groups: Sequence[Group]) -> Report:
@@ -39,8 +39,12 @@ def summarise(groups: Sequence[Group]) -> Report:
         val_errors = [result.val_error for result in group.results if result.val_error is not None]
         mean, val_mean = (fmean(values) if values else None for values in (errors, val_errors))
         values = {key: value_of(group.identity, key) for key in keys}
-        departures, data = "; ".join(group.record.departures), group.identity["data.name"]
-        mark = f" {report.mark(f'Departs from its recipe: {departures}.')}" if departures else ""
+        departures, data = "; ".join(group.departures), group.identity["data.name"]
+        footnotes = [f"Departs from its recipe: {departures}."] if departures else []
+        footnotes += [f"{text.capitalize()}." for text in group.variation]
+        if group.code_note:
+            footnotes.append(group.code_note)
+        mark = "".join(f" {report.mark(footnote)}" for footnote in footnotes)
         texts = {
             "network": group.network + mark,
             "data": data,
@@ -59,6 +63,7 @@ def summarise(groups: Sequence[Group]) -> Report:
         record["parameters"] = group.record.parameters
         record |= {"test_error": mean, "std": spread(errors), "n": len(errors), "val_error": val_mean}
         record |= {"epoch_seconds": epoch_seconds(group), **state_counts(group.others), "departures": departures}
+        record |= {"variation": "; ".join(group.variation), "note": group.code_note or ""}
         report.records.append(record)
         if mean is not None:
             shown = [key for key in ("recipe", *distinguishing[group.record.recipe]) if key in columns]
@@ -83,7 +88,7 @@ def _distinguishing_keys(groups: Sequence[Group]) -> dict[str, list[str]]:
     for group in groups:
         first = firsts.setdefault(group.record.recipe, group)
         keys = differing_keys(group.identity, first.identity)
-        told = [key for key in keys if key.startswith(("model.", "data.name")) and key != "model.source"]
+        told = [key for key in keys if key.startswith(("model.", "data.name")) and not is_derived(key)]
         differing[group.record.recipe] |= dict.fromkeys(key for key in keys if key not in told)
     return {recipe: list(keys) for recipe, keys in differing.items()}
 

@@ -48,7 +48,7 @@ def read_checkpoint(folder: RunFolder, repair: bool = False) -> Checkpoint | Non
     for path, reason in damaged.items():
         raise UserError(
             f"{path} is damaged ({reason}), and there is no sound earlier checkpoint. "
-            "Restore it from a copy, or delete the checkpoint files to start again."
+            "Restore it from a copy, or start a separate run with run.tag=NAME."
         )
     return None
 
@@ -125,7 +125,7 @@ def read_weights(folder: RunFolder) -> Tensors:
     if folder.finished:
         if files.file_digest(folder / WEIGHTS) != folder.result()["weights_digest"]:
             raise UserError(
-                f"{folder / WEIGHTS} is not the file that the run wrote. Restore it, or delete result.json "
+                f"{folder / WEIGHTS} is not the file that the run wrote. Restore it, or rename result.json "
                 "and resume the run, which writes both again from the checkpoint."
             )
         return read_tensors(folder / WEIGHTS)

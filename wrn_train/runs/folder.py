@@ -8,18 +8,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from wrn_train import files
 from wrn_train.config.base import parse
 from wrn_train.config.user_code import COPY_FOLDER
 from wrn_train.errors import UserError, first_line
-from wrn_train.runs.record import Record, State
+from wrn_train.runs.record import Record, State, from_format_1
 
 FORMAT = 2
 LATEST, PREVIOUS, WEIGHTS = "checkpoint.pt", "checkpoint.previous.pt", "model.safetensors"
 PREPROCESSING, EVENTS = "preprocessing.safetensors", "events.out.tfevents.*"
-TRAINED_ON = "training-images.hashes"
+TRAINED_ON, LOCK = "training-images.hashes", ".lock"
 OWN_FILES: tuple[str, ...] = (LATEST, PREVIOUS, WEIGHTS, PREPROCESSING, EVENTS, COPY_FOLDER, TRAINED_ON)
 OWN_FILES += ("config.yaml", "classes.json", "metrics.csv", "result.json")
 Row = dict[str, float]
@@ -90,15 +90,29 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             # The wait lets the processes of a run that was just killed finish dying.
-            held = FileLock(self / ".lock").acquire(timeout=3)
-        except Timeout:
-            raise UserError(
-                f"{self} is in use by another process. Wait for it or stop it; run.tag=NAME makes a separate run."
-            ) from None
+            held = files.lock(self / LOCK, timeout=3)
+        except Timeout as error:
+            advice = "Wait for it or stop it; run.tag=NAME makes a separate run."
+            if Path(error.lock_file).name != LOCK:
+                advice += f"\nThis file system has no locks. If that process is gone, remove {error.lock_file}."
+            raise UserError(f"{self} is in use by another process. {advice}") from None
         with held:
             for leftover in self.path.glob(f".*{files.PARTIAL}"):
                 leftover.unlink()
             yield
+
+    @property
+    def in_use(self) -> bool:
+        """Whether a process is training this run now."""
+        if not self.started or self.finished:
+            return False
+        try:
+            with files.lock(self / LOCK, timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # nobody trains in a folder that cannot be written
+            return False
 
     def read_json(self, name: str) -> dict[str, Any]:
         path = self / name
@@ -110,17 +124,17 @@ class RunFolder:
         return content
 
     def write_json(self, name: str, content: dict[str, Any]) -> None:
-        files.write_json(self / name, {"format": FORMAT, **content})
+        files.write_json(self / name, {"format": FORMAT, **files.for_json(content)})
 
     def record(self) -> Record:
         content = self.read_json("run.json")
         try:
-            return parse(Record, content)
+            return parse(Record, from_format_1(content) if content["format"] == 1 else content)
         except UserError as error:
             raise UserError(f"{self / 'run.json'} is damaged: {error}") from None
 
     def save_record(self, record: Record) -> None:
-        self.write_json("run.json", record.model_dump(mode="json"))
+        self.write_json("run.json", record.model_dump())
 
     def set_state(self, state: State, reason: str = "") -> None:
         self.write_json("run.json", self.read_json("run.json") | {"state": state, "reason": reason})

@@ -6,7 +6,7 @@ from wrn_train.config.base import show
 from wrn_train.config.settings import Settings
 from wrn_train.runs.folder import RunFolder
 from wrn_train.runs.plan import Plan
-from wrn_train.runs.record import Session
+from wrn_train.runs.record import Session, devices_departure
 
 log = logging.getLogger(__name__)
 PREPROCESSING = {"meanstd": "mean/std normalisation", "div255": "pixels divided by 255", "zca": "ZCA whitening"}
@@ -20,7 +20,7 @@ def _epochs(count: int) -> str:
     return "1 epoch" if count == 1 else f"{count} epochs"
 
 
-def opening(plan: Plan, parameters: int, macs: int, device: str) -> None:
+def opening(plan: Plan, parameters: int, macs: int, device: str, ranks: int) -> None:
     settings, sizes, side = plan.settings, plan.sizes, plan.settings.data.image_size
     line("Network", f"{settings.model.title}: {parameters:,} parameters, {macs / 1e6:,.1f}M MACs per image")
     validation = f"{sizes.val:,} validation, " if sizes.val else ""
@@ -31,7 +31,10 @@ def opening(plan: Plan, parameters: int, macs: int, device: str) -> None:
     line("Recipe", f"{plan.recipe}")
     line("", _optimisation(settings))
     line("", _inputs(settings))
-    line("Departures", "; ".join(plan.departures) or "none")
+    departures = list(plan.departures)
+    if ranks > 1:
+        departures.append(devices_departure(ranks, plan.bn_batch_size(ranks)))
+    line("Departures", "; ".join(departures) or "none")
     line("Device", device)
     line("Run folder", str(plan.folder))
 
@@ -46,7 +49,8 @@ def _optimisation(settings: Settings) -> str:
         course = "constant"
     parts = [_epochs(train.epochs), f"batch {train.batch_size}", f"lr {show(optim.lr)} ({course})"]
     if schedule.warmup_epochs:
-        parts.append(f"warm-up for {schedule.warmup_epochs:.4g} epochs")
+        held = f" at x{show(schedule.warmup_factor)}" if schedule.warmup_factor else ""
+        parts.append(f"warm-up for {schedule.warmup_epochs:.4g} epochs{held}")
     parts.append(f"{'Nesterov momentum' if optim.nesterov else 'momentum'} {show(optim.momentum)}")
     parts.append(f"weight decay {show(optim.weight_decay)}")
     if not optim.decay_bn_and_biases:
@@ -87,8 +91,12 @@ def closing(folder: RunFolder, already: bool = False) -> None:
         f"{'Already finished' if already else 'Finished'}: test error {result['test_error']:.2f}% "
         f"(top-5 {result['test_top5_error']:.2f}%){val} after {_epochs(result['epochs'])}, in {folder}"
     )
+    if result["test_loss"] is None:
+        log.info("The test loss is not finite, as can happen while BN's running statistics lag in a very short run.")
     if already:
-        if result["departures"]:
-            line("Departures", "; ".join(result["departures"]))
-        if folder.record().code_changed:
+        record = folder.record()
+        line("Trained in", " and ".join(dict.fromkeys(f"{s.precision} on {s.hardware}" for s in record.sessions)))
+        if record.all_departures:
+            line("Departures", "; ".join(record.all_departures))
+        if record.code_changed:
             log.info("The code of wrn-train has changed since. To train again, add run.tag=NAME.")

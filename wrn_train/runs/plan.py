@@ -1,26 +1,31 @@
 """All that is decided about a run before it starts. Needs no torch, so that mistakes are answered quickly."""
 
+import json
 import os
 import shlex
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
 from wrn_train.config import user_code
-from wrn_train.config.base import Flat, nest, parse, show
-from wrn_train.config.resolve import Resolved, check_combinations, default_root
+from wrn_train.config.base import Flat, show
+from wrn_train.config.recipes import TITLES
+from wrn_train.config.resolve import Resolved
 from wrn_train.config.settings import DataSettings, Settings
 from wrn_train.data import sources
 from wrn_train.data.shards import Shards, batch_sizes
-from wrn_train.data.splits import Sizes, Source
+from wrn_train.data.splits import HELD_OUT_BY_SHARE, LEVELS, Sizes, Source, held_out_counts
 from wrn_train.errors import Diverged, UserError
-from wrn_train.files import file_digest
 from wrn_train.models.widths import check_size
 from wrn_train.runs import identity as ids
-from wrn_train.runs.folder import LATEST, RunFolder
+from wrn_train.runs import origin
+from wrn_train.runs.folder import RunFolder
 from wrn_train.runs.record import Record
 
+TINY_BATCH_SHARE = 0.25
 COMMAND_VARIABLE = "WRN_TRAIN_COMMAND"  # the command as typed, which also reaches a cluster's jobs this way
 
 
@@ -35,6 +40,7 @@ class Plan(BaseModel):
     sizes: Sizes
     data_place: str
     data_departure: str | None
+    data_fingerprint: str | None
     notes: list[str]
     extends: str | None = None  # the run whose checkpoint this one starts from
     capture_failure: str | None = None  # why an earlier process had to give up on CUDA graphs
@@ -56,6 +62,9 @@ class Plan(BaseModel):
     def done(self) -> bool:
         return self.folder.finished and not self.folder.missing_crops(self.settings.run.test_crops)
 
+    def as_json(self) -> str:
+        return json.dumps(self.model_dump())  # pydantic's own writer refuses a path that is not UTF-8
+
     def bn_batch_size(self, ranks: int) -> int:
         """The images in one forward pass on one device."""
         return max(self.shards(0, ranks).all_parts(self.batch_sizes[0]))
@@ -75,89 +84,83 @@ class Plan(BaseModel):
 
 
 def make_plan(resolved: Resolved) -> Plan:
-    settings = resolved.settings
-    check_size(settings.model)
-    source = sources.find(settings.data, persist=not settings.dry_run)
-    identity, reference = full_identity(settings), ids.identity_of(resolved.reference)
-    changed = [key for key in ids.differing_keys(identity, reference) if key not in ("model.source", "init_from")]
+    check_size(resolved.settings.model)
+    source = sources.find(resolved.settings.data, persist=not resolved.settings.dry_run)
+    settings, notes = fitted_to_data(resolved, source)
+    own, reference = ids.identity_of(settings), ids.identity_of(resolved.reference)
+    identity = full_identity(settings, source)
+
+    changed = ids.differing_keys(own, reference, initialised=not settings.init_from)
     departing = [key for key in changed if key not in ids.NEUTRAL]
     base = resolved.recipe.reference
-    departures = ids.differences(identity, reference, departing, f"{base.name}:" if base else "recipe:")
+    departures = ids.differences(own, reference, departing, f"{base.name}:" if base else "recipe:")
     details = settings.model.options
     if resolved.recipe.name != resolved.models_own_recipe:
         details["recipe"] = resolved.recipe.name
-    details |= {key: ids.value_of(identity, key) for key in changed}
-
-    if source.fingerprint:
-        identity["data.content"] = source.fingerprint
+    details |= {key: ids.value_of(own, key) for key in changed}
     if source.departure:
         departures.append(source.departure)
     if settings.init_from:
         departures.append(f"starts from the weights of {settings.init_from}")
         details["init"] = identity["init_from"][:6]
+    if origin.KEEPS_PREPROCESSING in identity:
+        notes.append("The images are normalised as in the run of init_from.")
+    for kind, (low, high) in identity.get(LEVELS, {}).items():
+        notes.append(f"In {kind} images of more than 8 bits, {show(low)} is black and {show(high)} is white.")
     path = ids.find_folder(settings, identity, details)
-    return _checked(settings, identity, path, resolved.recipe.title, departures, source)
+    return checked_plan(settings, identity, path, resolved.recipe.title, departures, source, notes)
 
 
-def full_identity(settings: Settings) -> Flat:
-    """With the content of the network's code and of the starting weights."""
+def fitted_to_data(resolved: Resolved, source: Source) -> tuple[Settings, list[str]]:
+    """A tiny last batch would take a whole step on the noisy gradient of a few images, and skew BN's statistics."""
+    settings, sizes = resolved.settings, source.sizes.select(resolved.settings.data)
+    steps, rest = divmod(sizes.train, settings.train.batch_size)
+    tiny = steps > 0 and 0 < rest < TINY_BATCH_SHARE * settings.train.batch_size
+    as_in_paper = (
+        settings.data.name in TITLES
+        and (source.fingerprint, sizes.train) == (None, source.sizes.train)
+        and settings.train.batch_size == resolved.reference.train.batch_size
+    )
+    if not tiny or as_in_paper or settings.train.drop_last or "train.drop_last" in resolved.given:
+        return settings, []
+    note = f"Each epoch's last batch would have {rest} of {settings.train.batch_size} images, so it is left out."
+    return settings.changed({"train.drop_last": True}), [note]
+
+
+def full_identity(settings: Settings, source: Source | None) -> Flat:
+    """With all that counts by content: a user's code, the starting weights, and the data if it is at hand."""
     identity = ids.identity_of(settings) | user_code.digests(settings)
     if settings.init_from:
-        identity["init_from"] = weights_digest(settings.init_from)
-    return identity
+        identity["init_from"] = origin.weights_digest(settings.init_from)
+    if source is None:
+        return identity
+    if source.fingerprint:
+        identity["data.content"] = source.fingerprint
+    if source.ranges:
+        identity[LEVELS] = source.ranges
+    if _shares_matter(source, settings.data.val_size):
+        identity[HELD_OUT_BY_SHARE] = True
+    return identity | origin.inherited(settings, source, identity)
 
 
-def plan_resume(folder: RunFolder, changes: Flat) -> Plan:
-    """Continue a run from its own settings, or fork it if `changes` asks for more epochs."""
-    record = folder.record()
-    saved = record.settings.for_reuse().flat()
-    here = folder.path.absolute()  # an extension goes beside its origin, wherever that has been moved
-    saved["run.root"] = str(here.parent.parent if here.name == f"seed{record.settings.seed}" else here.parent)
-    if not Path(saved.get("data.root", ".")).exists():  # the run has come from another machine
-        saved["data.root"] = default_root(record.settings.data.name)
-    settings = parse(Settings, nest(saved | changes))
-    wanted = settings.flat()
-    for key, value in changes.items():
-        fixed = key != "train.epochs" and (ids.shapes_result(key) or key in ("seed", "init_from"))
-        if fixed and wanted.get(key) != saved.get(key):
-            raise UserError(
-                f"{key}={show(value)} cannot change in a resumed run, which has {show(saved.get(key))}. "
-                f"To start from its weights, use init_from={shlex.quote(str(folder))}."
-            )
-    settings = user_code.from_copy(folder.path, settings, settings.allow_code, "allow_code=true")
-    check_combinations(settings, saved)
-
-    source = sources.find(settings.data, persist=not settings.dry_run)
-    if source.fingerprint != record.identity.get("data.content"):
-        raise changed_data(folder, source.place)
-    if settings.train.epochs == record.settings.train.epochs:
-        if changes.keys() & {"run.dir", "run.root"}:
-            raise UserError("run.dir and run.root would have no effect: a resumed run stays in its folder.")
-        plan = _checked(settings, record.identity, folder.path, record.recipe, record.departures, source)
-        return plan.model_copy(update={"extends": record.extends})
-    return _plan_extension(folder, record, settings, source)
+def _shares_matter(source: Source, val_size: int) -> bool:
+    """Whether holding out by share gives other images than taking from the classes in turn."""
+    if not val_size or source.sizes.val:
+        return False
+    if source.class_sizes is None:
+        return True
+    by_share, in_turn = (held_out_counts(source.class_sizes, val_size, by_share) for by_share in (True, False))
+    return by_share.tolist() != in_turn.tolist()
 
 
-def _plan_extension(folder: RunFolder, record: Record, settings: Settings, source: Source) -> Plan:
-    before, epochs = record.settings.train.epochs, settings.train.epochs
-    if epochs < before:
-        raise UserError(f"train.epochs={epochs} is less than the run's {before}; a run can only be extended.")
-    if settings.schedule.kind == "cosine":
-        raise UserError(
-            "A cosine schedule cannot be extended, as its rate depends on train.epochs at every step. "
-            f"Start a new one from these weights with init_from={shlex.quote(str(folder))}."
-        )
-    if not folder.checkpoints:
-        raise UserError(f"{folder} has no {LATEST}, so it cannot be extended. init_from starts from its weights.")
-    identity = record.identity | {"train.epochs": epochs, "extended_from": before}
-    departures = [*record.departures, f"extended from {before} to {epochs} epochs"]
-    path = ids.find_folder(settings, identity, settings.model.options | {"extended": f"{before}to{epochs}"})
-    plan = _checked(settings, identity, path, record.recipe, departures, source)
-    return plan.model_copy(update={"extends": str(folder.path.absolute())})
-
-
-def _checked(
-    settings: Settings, identity: Flat, path: Path, recipe: str, departures: list[str], source: Source
+def checked_plan(
+    settings: Settings,
+    identity: Flat,
+    path: Path,
+    recipe: str,
+    departures: list[str],
+    source: Source,
+    notes: Sequence[str] = (),
 ) -> Plan:
     plan = Plan(
         settings=settings,
@@ -168,7 +171,8 @@ def _checked(
         sizes=source.sizes.select(settings.data),
         data_place=source.place,
         data_departure=source.departure,
-        notes=list(source.notes),
+        notes=[*source.notes, *notes],
+        data_fingerprint=source.fingerprint,
     )
     if not plan.batch_sizes:
         raise UserError(
@@ -177,16 +181,43 @@ def _checked(
         )
     plan.shards(0, settings.devices)
     check_folder(plan)
-    # A standard data set is known by its name, so altered files would be told the original's result.
-    by_name = not (source.fingerprint or source.fetch)
-    if by_name and plan.folder.finished and plan.folder.record().digests != _digests(source, settings.data):
-        raise changed_data(plan.folder, source.place)
+    if plan.folder.started:
+        _check_images(plan, source)
     return plan
 
 
+def _check_images(plan: Plan, source: Source) -> None:
+    """For data that the hash knows by name alone, so that other images are not told the original's result."""
+    record, data = plan.folder.record(), plan.settings.data
+    by_name = "data.content" not in plan.identity and not source.fetch
+    if by_name and plan.folder.finished and not trained_on(record, source):
+        raise changed_data(plan.folder, source.place)
+    contents = record.file_contents
+    if source.file_contents and not contents and record.settings.data.root != data.root:
+        with suppress(UserError):  # format 1 kept no such digests, but the run's own images may still be there
+            contents = sources.find(record.settings.data, persist=not plan.settings.dry_run).file_contents
+    if contents and contents != source.file_contents:
+        raise changed_data(plan.folder, source.place)
+
+
+def trained_on(record: Record, source: Source) -> bool:
+    return record.digests == _digests(source, record.settings.data, HELD_OUT_BY_SHARE in record.identity)
+
+
 @lru_cache(maxsize=8)  # a sweep asks once per finished job
-def _digests(source: Source, data: DataSettings) -> tuple[str, str]:
-    return source.read().select(data).digests
+def _digests(source: Source, data: DataSettings, by_share: bool) -> tuple[str, str]:
+    return source.read().select(data, {HELD_OUT_BY_SHARE: True} if by_share else {}).digests
+
+
+def check_bn_batch(plan: Plan, ranks: int) -> None:
+    """`devices` is not in the hash, so that a run resumes anywhere. But it changes what BN sees, and so the result."""
+    if plan.folder.finished and not plan.settings.resume:
+        result, wanted = plan.folder.result(), plan.bn_batch_size(ranks)
+        if result["bn_batch_size"] != wanted:
+            raise UserError(
+                f"{plan.folder} finished with devices={result['ranks']}, where BN saw {result['bn_batch_size']} images "
+                f"at once. With devices={ranks} it sees {wanted}, which is another experiment: add run.tag=NAME."
+            )
 
 
 def check_folder(plan: Plan) -> None:
@@ -225,16 +256,3 @@ def changed_data(folder: RunFolder, place: str) -> UserError:
         f"The images in {place} are not those that {folder} was started on. "
         "Point data.root at the original ones, or start a new run with another run.dir or run.tag."
     )
-
-
-def weights_digest(origin: str) -> str:
-    if Path(origin).is_file():
-        return file_digest(Path(origin))
-    if not Path(origin).exists():
-        raise UserError(f"init_from={origin} does not exist. Give a run folder or a file of weights.")
-    folder = RunFolder.existing(origin)
-    if folder.finished:
-        return str(folder.result()["weights_digest"])
-    if not folder.checkpoints:
-        raise UserError(f"init_from: {folder} has no weights yet.")
-    return file_digest(folder.checkpoints[0])

@@ -1,8 +1,9 @@
 """What run.json holds."""
 
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -52,11 +53,24 @@ class Record(BaseModel):
     parameters: int
     train_digest: str
     test_digest: str
+    file_contents: dict[str, str] = Field(default_factory=dict)  # as in Source
     sessions: list[Session] = Field(default_factory=list)
 
     @property
     def digests(self) -> tuple[str, str]:
         return self.train_digest, self.test_digest
+
+    @property
+    def training_departures(self) -> list[str]:
+        """Those of how it was trained, which the hash leaves out."""
+        shared = [devices_departure(s.ranks, s.bn_batch_size) for s in self.sessions if s.ranks > 1]
+        if shared and any(session.ranks == 1 for session in self.sessions):
+            shared.append("devices=1 for a part of the run")
+        return list(dict.fromkeys(shared))
+
+    @property
+    def all_departures(self) -> list[str]:
+        return [*self.departures, *self.training_departures]
 
     @property
     def recipe_name(self) -> str:
@@ -66,6 +80,20 @@ class Record(BaseModel):
     def code_changed(self) -> bool:
         """Whether wrn-train has changed since the run was last trained."""
         return bool(self.sessions) and self.sessions[-1].versions["code"] != code_digest()
+
+
+def devices_departure(ranks: int, bn_batch_size: int) -> str:
+    return f"devices={ranks} (BN sees {bn_batch_size} images at once)"
+
+
+def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Release 0.1.0 checked no folder's layout, and listed `init.` departures for runs that loaded their weights."""
+    with suppress(KeyError, TypeError, AttributeError):  # parsing names the damage
+        if content["settings"]["data"]["name"] == "folder":
+            content["settings"]["data"]["layout"] = "unchecked"
+        if content["settings"]["init_from"]:
+            content["departures"] = [text for text in content["departures"] if not text.startswith("init.")]
+    return content
 
 
 @cache

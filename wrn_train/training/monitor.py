@@ -121,8 +121,6 @@ class Monitor:
 
     def after_epoch(self, row: Row) -> None:
         data = self.trainer.data
-        if row["epoch"] == self.epochs and not math.isfinite(row["test_loss"]):
-            raise self._diverged("test loss")
         row["seconds"] = round(self.train_seconds + time.monotonic() - self.evaluation_began, 3)
         row["images_per_second"] = round(sum(data.batch_sizes) / self.train_seconds, 1)
         row["time"] = time.time()

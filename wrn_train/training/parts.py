@@ -24,7 +24,8 @@ from wrn_train.models.create import build, head_names
 from wrn_train.models.weights import read_weight_file, start_from
 from wrn_train.runs.checkpoint import Tensors, read_weights
 from wrn_train.runs.folder import RunFolder
-from wrn_train.runs.plan import Plan, weights_digest
+from wrn_train.runs.origin import weights_digest
+from wrn_train.runs.plan import Plan
 from wrn_train.speed.network import FastNetwork
 from wrn_train.training.average import WeightAverage
 from wrn_train.training.objectives import build_objective
@@ -73,9 +74,9 @@ def check_batch_norm(plan: Plan, ranks: Ranks, cost: Cost) -> None:
 def read_data(plan: Plan) -> Dataset:
     data = plan.settings.data
     source = sources.find(data)
-    if source.fingerprint != plan.identity.get("data.content"):
+    if source.fingerprint != plan.data_fingerprint:
         raise UserError(f"The images in {source.place} have changed since this run was planned. Repeat the command.")
-    dataset = source.read().select(data)
+    dataset = source.read().select(data, plan.identity)
     return all_as_pixels(dataset, data.image_size, data.workers) if plan.settings.model.layout == "cifar" else dataset
 
 

@@ -27,7 +27,7 @@ def write_result(plan: Plan, record: Record, rows: list[Row], training_peak_byte
         "seconds": round(sum(row["seconds"] for row in rows), 3),
         "picked_by_test_error": {"epoch": best["epoch"], "error": best["test_error"]},
         "recipe": record.recipe,
-        "departures": record.departures,
+        "departures": record.all_departures,
         **last.model_dump(exclude={"from_epoch"}),
         "changes": changes,
         "peak_gpu_bytes": torch.cuda.max_memory_reserved() if last.device == "cuda" else None,

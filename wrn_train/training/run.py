@@ -9,16 +9,17 @@ import torch
 
 from wrn_train import files, logs
 from wrn_train.config import user_code
-from wrn_train.data import normalize
+from wrn_train.data import normalize, sources
 from wrn_train.data.splits import Dataset
-from wrn_train.errors import Diverged, OtherRankFailed, UserError, WorkerDied, explain
+from wrn_train.errors import Diverged, OtherRankFailed, UnreadableImage, UserError, WorkerDied, explain
 from wrn_train.models.cost import Cost, measure
 from wrn_train.models.create import build
 from wrn_train.placement import Placement
 from wrn_train.runs import overview
 from wrn_train.runs.checkpoint import Checkpoint, Tensors, read_checkpoint, read_tensors, write_tensors
 from wrn_train.runs.folder import PREPROCESSING, TRAINED_ON, WEIGHTS, RunFolder
-from wrn_train.runs.plan import Plan, changed_data, check_folder, check_not_diverged
+from wrn_train.runs.origin import KEEPS_PREPROCESSING
+from wrn_train.runs.plan import Plan, changed_data, check_bn_batch, check_folder, check_not_diverged
 from wrn_train.runs.record import Record, Session, State
 from wrn_train.signals import Interrupted, stop
 from wrn_train.speed import features as speed
@@ -59,7 +60,7 @@ class Run:
         cost = measure(parts.new_network(plan), settings.data.image_size, plan.sizes.classes)
         parts.check_batch_norm(plan, ranks, cost)
         devices = hardware.describe(device) if ranks.count == 1 else f"{ranks.count} x {hardware.describe(device)}"
-        overview.opening(plan, cost.parameters, cost.macs, f"{devices}, {precision}")
+        overview.opening(plan, cost.parameters, cost.macs, f"{devices}, {precision}", ranks.count)
 
         dataset = parts.read_data(plan)
         ranks.require_same(dataset.train.digest, "training images")
@@ -98,6 +99,7 @@ class Run:
 
     def _already_finished(self) -> bool:
         if self.folder.finished:
+            check_bn_batch(self.plan, self.ranks.count)
             overview.closing(self.folder, already=True)
         else:
             check_not_diverged(self.plan)
@@ -143,6 +145,7 @@ class Run:
             parameters=cost.parameters,
             train_digest=dataset.train.digest,
             test_digest=dataset.test.digest,
+            file_contents=sources.find(self.settings.data).file_contents,
         )
         if folder.started:
             earlier = folder.record()
@@ -159,8 +162,13 @@ class Run:
     def _preprocessing(self, dataset: Dataset) -> Tensors:
         path = self.folder / PREPROCESSING
         if not path.exists():
-            parent = RunFolder(self.plan.extends) / PREPROCESSING if self.plan.extends else None
-            write_tensors(path, read_tensors(parent) if parent else normalize.fit(self.settings, dataset.train))
+            parent = self.plan.extends
+            if not parent and KEEPS_PREPROCESSING in self.plan.identity:
+                parent = self.settings.init_from
+            if parent:
+                files.write(path, (RunFolder.existing(parent) / PREPROCESSING).read_bytes())
+            else:
+                write_tensors(path, normalize.fit(self.settings, dataset.train))
         return read_tensors(path)
 
     def _add_session(self, trainer: Trainer, features: speed.Features) -> None:
@@ -212,6 +220,8 @@ class Run:
                 state, reason = "interrupted", f"Stopped by {error}."
             if self.ranks.is_rank0:
                 with suppress(OSError):  # a full disk must not hide the first error
+                    if isinstance(error, UnreadableImage):  # the file has to change, and the run must then resume
+                        self.folder.save_record(self.record.model_copy(update={"file_contents": {}}))
                     self.folder.set_state(state, reason)
                 self.run_log.note(reason)
             raise

@@ -16,7 +16,7 @@ def build_schedule(settings: Settings, steps_per_epoch: int) -> Schedule:
         epochs_done = epoch + step / steps_per_epoch
         factor = decay(settings, epochs_done)
         if epochs_done < warmup:
-            factor *= min(1, (epochs_done + 1 / steps_per_epoch) / warmup)
+            factor *= settings.schedule.warmup_factor or min(1, (epochs_done + 1 / steps_per_epoch) / warmup)
         return settings.optim.lr * factor
 
     return learning_rate

@@ -1,0 +1,85 @@
+"""What a run takes over from the weights in init_from."""
+
+from pathlib import Path
+
+import numpy as np
+
+from wrn_train.config.base import Flat
+from wrn_train.config.settings import Settings
+from wrn_train.data.splits import LEVELS, Dataset, Source
+from wrn_train.errors import UserError
+from wrn_train.files import file_digest
+from wrn_train.runs.folder import PREPROCESSING, TRAINED_ON, RunFolder
+from wrn_train.runs.record import Record
+
+KEEPS_PREPROCESSING = "init_from.preprocessing"  # in the identity of a run that would have fitted another
+
+
+def weights_digest(origin: str) -> str:
+    if Path(origin).is_file():
+        return file_digest(Path(origin))
+    if not Path(origin).exists():
+        raise UserError(f"init_from={origin} does not exist. Give a run folder or a file of weights.")
+    folder = RunFolder.existing(origin)
+    if folder.finished:
+        return str(folder.result()["weights_digest"])
+    if not folder.checkpoints:
+        raise UserError(f"init_from: {folder} has no weights yet.")
+    return file_digest(folder.checkpoints[0])
+
+
+def inherited(settings: Settings, source: Source, identity: Flat) -> Flat:
+    """Additions to the identity: weights expect the inputs that they were trained on."""
+    if not (settings.init_from and Path(settings.init_from).is_dir()):
+        return {}
+    folder = RunFolder.existing(settings.init_from)
+    record = folder.record()
+    dataset = None if source.fetch else source.read().select(settings.data, identity)
+    if dataset:
+        _check_unseen(folder, record, settings, source, dataset)
+    additions = {LEVELS: record.identity[LEVELS]} if LEVELS in record.identity and LEVELS in identity else {}
+    ours, theirs = settings.data, record.settings.data
+    fits = ours.preprocessing == theirs.preprocessing and (
+        ours.preprocessing != "zca" or ours.image_size == theirs.image_size
+    )
+    if fits and not _would_fit_the_same(settings, record, dataset):
+        additions[KEEPS_PREPROCESSING] = file_digest(folder / PREPROCESSING)
+    return additions
+
+
+def _would_fit_the_same(settings: Settings, origin: Record, dataset: Dataset | None) -> bool:
+    ours, theirs = settings.data, origin.settings.data
+    if KEEPS_PREPROCESSING in origin.identity:
+        return False
+    if ours.preprocessing == "div255" or settings.model.layout == origin.settings.model.layout == "imagenet":
+        return True
+    if ours.name != theirs.name:
+        return False
+    if ours.preprocessing == "meanstd" and ours.name in ("cifar10", "cifar100"):  # their statistics are constants
+        return True
+    return dataset is not None and (dataset.train.digest, ours.image_size) == (origin.train_digest, theirs.image_size)
+
+
+def _check_unseen(folder: RunFolder, origin: Record, settings: Settings, source: Source, dataset: Dataset) -> None:
+    theirs = origin.settings.data
+    if (folder / TRAINED_ON).exists():
+        trained_on = np.fromfile(folder / TRAINED_ON, dataset.train.keys.dtype)
+    elif theirs.name == settings.data.name:
+        trained_on = source.read().select(theirs, origin.identity).train.keys
+    else:
+        return
+    # A data set's own duplicates are not the origin's doing.
+    trained_on = np.setdiff1d(trained_on, dataset.train.keys)
+    for name, split in dataset.splits.items():
+        if name == "test" and (settings.data.name != "folder" or split.digest == origin.test_digest):
+            continue  # a fixed test set
+        if seen := int(np.isin(split.keys, trained_on).sum()):
+            remedy = "Keep the test images in a test/ folder of their own."
+            if name == "val":
+                remedy = (
+                    f"It held out data.val_size={theirs.val_size}; give at most that, or a val/ folder of new images."
+                )
+            raise UserError(
+                f"{folder} was trained on {seen:,} of this run's {len(split):,} {name} images, "
+                f"so their error would be too low.\n{remedy}"
+            )
