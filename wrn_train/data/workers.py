@@ -4,11 +4,13 @@ import atexit
 import multiprocessing
 import multiprocessing.util
 import os
+import shutil
 import signal
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,8 @@ from wrn_train.data.splits import Split
 from wrn_train.errors import UnreadableImage, WorkerDied
 from wrn_train.placement import default_workers
 from wrn_train.signals import STOP_SIGNALS
+
+SHARED_MEMORY = Path("/dev/shm")
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,9 @@ def _for_sending(images: Tensor) -> Tensor | np.ndarray:
     """Shared memory if /dev/shm has room, else the slower pipe. Left to the loader, a lack of room is a hang."""
     if get_worker_info() is None:
         return images
+    # Asking first, because a failed attempt leaves an empty file there.
+    if SHARED_MEMORY.is_dir() and shutil.disk_usage(SHARED_MEMORY).free < 2 * images.nbytes:
+        return images.numpy()
     try:
         return images.share_memory_()
     except RuntimeError:
