@@ -88,6 +88,9 @@ speed:                    # auto, true or false; none changes the maths
   compile: auto           # torch.compile
   padding: auto           # round a PyramidNet's widths up
   channels_last: auto
+  winograd: auto          # 3x3 convs with a quarter of the multiplications, in fp32 on a CPU
+  folded_bn: auto         # fold a PyramidNet bottleneck's outer BNs into its 1x1 convs
+  lean_bn: auto           # BN and ReLU in a form that compiles to fewer passes
   resident: auto          # keep small images on the device
   check: true             # on a GPU, compare these with the plain way before training
 
@@ -108,6 +111,7 @@ init_from: null           # a run or a file of weights to start from
 resume: null              # a run to continue from its own settings
 allow_code: false         # run the Python code that is kept in a run folder
 dry_run: false            # check and print the plan, and write nothing
+estimate: false           # time some real steps, print the hours and the memory, and write no run
 
 hydra:
   # A run names its own folder, so Hydra is kept from making one.

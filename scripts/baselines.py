@@ -1,4 +1,4 @@
-"""The two baselines of benchmark.py, on pytorchcv's and torchvision's networks. Prints one line of JSON.
+"""The two baselines of benchmark.py, on pytorchcv's and torchvision's networks. Prints a line per epoch.
 
 common: a DataLoader with per-image transforms, AMP and cuDNN autotuning.
 tuned: data on the device, channels-last, fused SGD and torch.compile. It borrows this project's batched
@@ -7,8 +7,6 @@ Both evaluate after every epoch, and neither logs nor saves.
 """
 
 import argparse
-import json
-import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -142,7 +140,7 @@ def tuned_batches(settings: Settings, split: Split, training: bool, device: torc
     return batches
 
 
-def train(settings: Settings, kind: str, precision: str, mode: str) -> dict[str, Any]:
+def train(settings: Settings, kind: str, precision: str, mode: str) -> None:
     device, tuned = torch.device(settings.device), kind == "tuned"
     torch.backends.cudnn.benchmark = True
     dataset = sources.find(settings.data).read().select(settings.data)
@@ -168,9 +166,7 @@ def train(settings: Settings, kind: str, precision: str, mode: str) -> dict[str,
 
     if tuned:
         keep_freed_memory(device)
-    seconds = []
     for _ in range(settings.train.epochs):
-        started = time.perf_counter()
         network.train()
         for images, labels in training():
             optimizer.zero_grad(set_to_none=True)
@@ -180,9 +176,8 @@ def train(settings: Settings, kind: str, precision: str, mode: str) -> dict[str,
         network.eval()
         with torch.no_grad():
             wrong = torch.stack([(logits_of(images).argmax(1) != labels).sum() for images, labels in testing()])
-        wrong.sum().item()  # waits for the device
-        seconds.append(time.perf_counter() - started)
-    return {"seconds": seconds, "peak_gpu_bytes": torch.cuda.max_memory_reserved() if device.type == "cuda" else None}
+        peak = torch.cuda.max_memory_reserved() if device.type == "cuda" else 0
+        print(f"epoch with {wrong.sum().item()} errors, {peak / 1e9:.1f} GB", flush=True)
 
 
 if __name__ == "__main__":
@@ -191,4 +186,4 @@ if __name__ == "__main__":
         parser.add_argument(name)
     given = parser.parse_args()
     chosen = Settings.model_validate_json(Path(given.settings).read_text())
-    print(json.dumps(train(chosen, given.kind, given.precision, given.mode)))
+    train(chosen, given.kind, given.precision, given.mode)

@@ -1,53 +1,58 @@
 #!/usr/bin/env python3
 """Time wrn-train beside the two baselines of baselines.py, in one run, on whatever device is here.
 
-Each contender trains in a fresh process. An epoch's time includes evaluation, and is the median of all epochs
-but the first and the last. Start-up is the process's time outside its epochs, plus what the first epoch takes
-beyond the median. Without --cifar100 and --imagenet, the images are random.
+wrn-train and one baseline at a time train in processes of their own, and take turns epoch by epoch. An epoch
+includes evaluation. Each ratio is the median over the rounds, with their range. The first epoch is left out, and
+start-up is what comes before its end, less a usual epoch. wrn-train runs as the command, with the speed features
+that it chooses for the whole recipe. Without --cifar100 and --imagenet, the images are random.
 """
 
 import argparse
 import json
 import os
-import signal
+import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import benchmark_inputs
+import psutil
 import sample_data
 import torch
-from tabulate import tabulate
+from alternation import Contender, Failed, alternate, ratio
 
 from wrn_train.config.resolve import default_root
 from wrn_train.config.settings import Settings
-from wrn_train.data.shards import batch_sizes
+from wrn_train.data import cifar, imagenet
 from wrn_train.launch.arguments import parse
 from wrn_train.launch.compose import composer
 from wrn_train.models.cost import cost_of
-from wrn_train.runs.folder import RunFolder
+from wrn_train.placement import SHARING_VARIABLE, Placement
+from wrn_train.speed.features import fixed_choice
+from wrn_train.speed.rewrites import Target
 from wrn_train.training import hardware
 
 # Training images in an epoch on a CPU. A GPU gets whole epochs of CIFAR-100, and 50 batches of ImageNet.
 TRAINING = {
     "wrn10_1": 6400,
-    "wrn16_4": 768,
-    "wrn40_2": 768,
-    "wrn28_10": 256,
+    "wrn16_4": 512,
+    "wrn40_2": 512,
+    "wrn28_10": 128,
     "pyramidnet110_a48": 384,
-    "pyramidnet110_a270": 128,
-    "pyramidnet272_a200": 64,
-    "wrn50_2": 32,
+    "pyramidnet110_a270": 64,
+    "pyramidnet272_a200": 32,
+    "wrn50_2": 16,
 }
-CPU_BATCH_SIZES = {"pyramidnet272_a200": 64, "wrn50_2": 16}  # the recipes' do not fit in a small machine's memory
+# Two contenders at the recipes' batch sizes do not fit in a small machine's memory.
+CPU_BATCH_SIZES = {"pyramidnet110_a270": 64, "pyramidnet272_a200": 32, "wrn50_2": 16}
 INPUTS = ("batches", "modern", "decoding", "evaluation", "prediction")
+SHARING_NETWORK, SHARING_JOBS = "wrn40_2", (2, 4)
 Result = dict[str, Any]
 
 
@@ -67,23 +72,6 @@ class Benchmark:
     def photos(self) -> Path:
         return self.options.imagenet or sample_data.random_photos(self.scratch / "photos")
 
-    @cached_property
-    def peak_flops(self) -> float:
-        """The better of a large matrix product and a large conv: the floor is the network at this rate."""
-        hardware.keep_freed_memory(self.device)
-        side, images, dtype = (8192, 512, torch.float16) if self.cuda else (2048, 8, torch.float32)
-        matrix, maps, kernels = (
-            torch.randn(shape, dtype=dtype, device=self.device)
-            for shape in ((side, side), (images, 32, 32, 256), (256, 3, 3, 256))
-        )
-        maps, kernels = maps.permute(0, 3, 1, 2), kernels.permute(0, 3, 1, 2)
-
-        def rate(macs: int, work: Callable[[], torch.Tensor]) -> float:
-            return benchmark_inputs.rate(2 * 30 * macs, lambda: deque((work() for _ in range(30)), 1)[0].max().item())
-
-        conv = rate(maps.numel() * 256 * 9, lambda: torch.conv2d(maps, kernels, padding=1))
-        return max(conv, rate(side**3, lambda: matrix @ matrix))
-
     def settings(self, words: list[str]) -> Settings:
         with composer() as composing:
             return composing.resolve(parse([*words, f"device={self.device}"]).overrides).settings
@@ -99,19 +87,19 @@ class Benchmark:
 
     def inputs(self, name: str) -> None:
         work, images = self.scratch / name, self.options.images
-        cifar = ["model=wrn40_1", "data=cifar100", f"data.root={self.cifar100}"]
+        on_cifar = ["model=wrn40_1", "data=cifar100", f"data.root={self.cifar100}"]
         if name == "decoding":
             root = sample_data.linked_classes(work, self.photos, images or 600, 8)
             rates = benchmark_inputs.decoding_on_one_core(
                 self.settings(["model=wrn50_2", "data=imagenet", f"data.root={root}"])
             )
         elif name == "batches":
-            rates = benchmark_inputs.batches(self.settings([*cifar, f"data.train_size={images or 50_000}"]))
+            rates = benchmark_inputs.batches(self.settings([*on_cifar, f"data.train_size={images or 50_000}"]))
         elif name == "modern":
-            words = [*cifar, "recipe=modern", f"data.train_size={images or 12_800}"]
+            words = [*on_cifar, "recipe=modern", f"data.train_size={images or 12_800}"]
             rates = benchmark_inputs.batches_on_one_core(self.settings(words))
         else:
-            settings = self.settings([*cifar, f"data.test_size={images or 10_000}"])
+            settings = self.settings([*on_cifar, f"data.test_size={images or 10_000}"])
             rates = benchmark_inputs.using_a_run(settings, work, predicting=name == "prediction")
         self.record({"workload": name, "images_per_second": rates})
         ours, theirs = rates.values()
@@ -120,133 +108,128 @@ class Benchmark:
         )
 
     def training(self, name: str) -> None:
-        large = name == "wrn50_2"
-        images = self.options.images or ((12_800 if large else 50_000) if self.cuda else TRAINING[name])
-        words = [f"model={name}", f"train.epochs={self.options.epochs}"]
-        if not self.cuda and name in CPU_BATCH_SIZES:
-            words.append(f"train.batch_size={CPU_BATCH_SIZES[name]}")
-        tested = max(8, images // (25 if large else 5))  # as in the whole data set
-        if large:
-            root = sample_data.linked_classes(self.scratch / name, self.photos, images, tested)
-            words += ["data=imagenet", f"data.root={root}"]
-        else:
-            words += [
-                "data=cifar100",
-                f"data.root={self.cifar100}",
-                f"data.train_size={images}",
-                f"data.test_size={tested}",
-            ]
+        words = self._words(name)
         settings = self.settings(words)
-        cost = cost_of(settings.model, settings.data.image_size, 8 if large else 100)
-        trained = sum(batch_sizes(images, settings.train.batch_size, settings.train.drop_last))
-        floor = (cost.training_flops(trained) + 2 * cost.macs * tested) / self.peak_flops
-
-        torch.cuda.empty_cache()  # the contenders need the whole card
-
-        print(f"{name}: {images:,} training and {tested:,} test images, batch {settings.train.batch_size}")
-        results = []
-        for contender, variant, command, cache in self._contenders(name, words, settings):
-            result: Result = {"workload": name, "images": images, "contender": contender, "variant": variant}
-            result |= self._time(command, cache)
-            if "epoch_seconds" in result:
-                results.append(result | {"share_of_floor": floor / result["epoch_seconds"]})
-            print(
-                f"  {contender}, {variant}: {result.get('failed') or format(result['epoch_seconds'], '.2f') + ' s'}",
-                flush=True,
-            )
-            self.record(results[-1] if "epoch_seconds" in result else result)
-        _summarise(results)
-        if missing := {"ours", "common", "tuned"} - {result["contender"] for result in results}:
-            print(f"{name} gives no comparison, as these were not measured: {', '.join(sorted(missing))}.")
-            self.complete = False
-
-    def _contenders(self, name: str, words: list[str], settings: Settings) -> Iterator[tuple[str, str, list[str], str]]:
-        def ours(variant: str, compiled: bool) -> tuple[str, str, list[str], str]:
-            flags = [f"device={self.device}", f"speed.compile={compiled}", f"run.dir={self.scratch / name / variant}"]
-            return "ours", variant, ["-m", "wrn_train", *words, *flags], f"{name}-ours"
-
         saved = self.scratch / f"{name}.json"
         saved.write_text(settings.model_dump_json())
-
-        def baseline(kind: str, precision: str, mode: str) -> tuple[str, str, list[str], str]:
-            command = [str(Path(__file__).with_name("baselines.py")), str(saved), kind, precision, mode]
-            return kind, f"{precision} {mode}".replace(" none", ""), command, f"{name}-{precision}-{mode}"
+        print(f"{name}: batch {settings.train.batch_size}")
 
         native_bf16 = self.cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-        precisions = ["bf16"] * native_bf16 + ["fp16"] if self.cuda else ["fp32"]
+        precisions = ["fp32"]
+        if self.cuda:
+            precisions = ["bf16", "fp16"] if native_bf16 else ["fp16"]
         modes = self.options.modes or (["reduce-overhead", "max-autotune"] if self.cuda else ["none", "default"])
-        compiles = modes != ["none"]
-        # The most telling come first, in case time runs out. A whole recipe compiles; a short trial does not.
-        yield ours("uncompiled", False)
-        if compiles:
-            yield ours("compiled cold", True)
+        # The most telling come first, in case time runs out.
+        rivals = []
         for precision in precisions:
-            yield baseline("common", precision, "none")
-            for mode in modes:
-                yield baseline("tuned", precision, mode)
-            if compiles and precision == precisions[0]:
-                yield ours("compiled warm", True)
-
-    def _time(self, command: list[str], cache: str) -> Result:
-        environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(self.scratch / "compiled" / cache)}
-        pipes: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        started = time.perf_counter()
-        with subprocess.Popen([sys.executable, *command], env=environment, start_new_session=True, **pipes) as process:
-            try:
-                out, err = process.communicate(timeout=max(0, self.deadline - time.monotonic()))
-            except subprocess.TimeoutExpired:
-                return {"failed": "not measured, for lack of time"}
-            finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-        whole = time.perf_counter() - started
-        if process.returncode:
+            rivals += [("tuned", precision, mode) for mode in modes] + [("common", precision, "none")]
+        measured = set()
+        with suppress(Failed), self._started(f"{name}, ours", [self._ours(name, words, settings)]) as (ours, our_start):
+            for kind, precision, mode in rivals:
+                command = [str(Path(__file__).with_name("baselines.py")), str(saved), kind, precision, mode]
+                label = f"{kind} {precision}" if mode == "none" else f"{kind} {precision} {mode}"
+                with suppress(Failed), self._started(f"{name}, {label}", [command]) as (theirs, their_start):
+                    our_seconds, their_seconds = alternate(ours, theirs, self.options.rounds)
+                    result: Result = {"workload": name, "against": label, **ratio(their_seconds, our_seconds)}
+                    result["ours"] = self._figures(ours, our_seconds, our_start)
+                    result["theirs"] = self._figures(theirs, their_seconds, their_start)
+                    print(f"  against {label}: {_describe(self.record(result))}", flush=True)
+                    measured.add(kind)
+        if missing := {"common", "tuned"} - measured:
+            print(f"{name} was not compared with: {', '.join(sorted(missing))}.")
             self.complete = False
-            return {"failed": f"exit status {process.returncode}: {err[-1500:]}"}
-        if command[0] == "-m":
-            folder = RunFolder(command[-1].removeprefix("run.dir="))
-            measured = {"seconds": [row["seconds"] for row in folder.metrics()]}
-            measured |= {key: folder.result()[key] for key in ("speed", "speed_dropped", "precision")}
-            measured["peak_gpu_bytes"] = folder.result()["training_peak_gpu_bytes"]  # the baselines have no fp32 pass
-            measured |= {"log": [line for line in out.splitlines() if "waiting for data" in line]}  # type: ignore[misc]
-        else:
-            measured = json.loads(out.splitlines()[-1])
-        seconds = measured["seconds"]
-        epoch = statistics.median(seconds[1:-1])
-        start_up = whole - sum(seconds) + max(0, seconds[0] - epoch)
-        return measured | {"epoch_seconds": epoch, "start_up_seconds": start_up}
+
+    def sharing(self) -> None:
+        """Several jobs on one device, against one. They use an MPS daemon if one is running; none is started."""
+        words = self._words(SHARING_NETWORK)
+        settings = self.settings(words)
+        mps = any(process.name().startswith("nvidia-cuda-mps") for process in psutil.process_iter())
+        print(f"sharing: {SHARING_NETWORK}, {'with' if mps else 'without'} MPS")
+        with suppress(Failed), self._started("one job", [self._ours("alone", words, settings)]) as (alone, _):
+            for jobs in SHARING_JOBS:
+                commands = [self._ours(f"shared{jobs}-{job}", words, settings) for job in range(jobs)]
+                with self._started(f"{jobs} jobs", commands) as (together, _):
+                    one, several = alternate(alone, together, self.options.rounds)
+                    found = ratio([jobs * seconds for seconds in one], several)
+                    self.record({"workload": "sharing", "jobs": jobs, "mps": mps, **found})
+                    print(f"  {jobs} jobs at once: {_spread(found)} the throughput of one", flush=True)
+
+    def _words(self, name: str) -> list[str]:
+        large = name == "wrn50_2"
+        images = self.options.images or TRAINING[name]
+        if self.cuda and not self.options.images:
+            images = 12_800 if large else 50_000
+        words = [f"model={name}"]
+        if not self.cuda and name in CPU_BATCH_SIZES:
+            words.append(f"train.batch_size={CPU_BATCH_SIZES[name]}")
+        tested = max(1, images // (25 if large else 5))  # as in the whole data set
+        if large:
+            root = sample_data.linked_classes(self.scratch / name, self.photos, images, tested)
+            return [*words, "data=imagenet", f"data.root={root}"]
+        sizes = [f"data.train_size={images}", f"data.test_size={tested}"]
+        return [*words, "data=cifar100", f"data.root={self.cifar100}", *sizes]
+
+    def _ours(self, name: str, words: list[str], settings: Settings) -> list[str]:
+        """A few images would never repay compiling, so on a CPU the choice is that for the whole data set."""
+        flags = [f"device={self.device}", f"run.dir={self.scratch / 'runs' / name}"]
+        if not self.cuda:
+            large = settings.model.layout == "imagenet"
+            cost = cost_of(settings.model, settings.data.image_size, 100)
+            images = settings.train.epochs * (imagenet.FULL.train if large else cifar.TRAIN_IMAGES)
+            features = fixed_choice(settings, cost, images, Target(settings.model, "cpu", "fp32"), ddp=False)
+            flags += [f"speed.{feature}={features[feature]}" for feature in ("compile", "lean_bn")]
+        return ["-m", "wrn_train", *words, *flags, *self.options.ours]
+
+    @contextmanager
+    def _started(self, label: str, commands: list[list[str]]) -> Iterator[tuple[Contender, float]]:
+        """After its first epoch, with the seconds that this took."""
+        environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(self.scratch / "compiled" / label.replace(" ", ""))}
+        if len(commands) > 1:
+            place = Placement(jobs=len(commands))
+            environment |= place.environment() | {
+                SHARING_VARIABLE: str(place.jobs),
+                "OMP_NUM_THREADS": str(place.cores),
+            }
+        try:
+            with closing(Contender(commands, environment, self.deadline)) as contender:
+                yield contender, contender.epoch()
+        except Failed as failure:
+            print(f"  {label}: {failure}", flush=True)
+            self.record({"contender": label, "failed": str(failure)})
+            self.complete = self.complete and "lack of time" in str(failure) and label.startswith(tuple(TRAINING))
+            raise
+
+    def _figures(self, contender: Contender, seconds: list[float], first: float) -> Result:
+        epoch = statistics.median(seconds)
+        figures = {"seconds": seconds, "epoch_seconds": epoch, "start_up_seconds": first - epoch}
+        if not self.cuda:
+            return figures | {"peak_bytes": contender.peak_bytes}
+        return figures | {"peak_bytes": 1e9 * float(re.findall(r"([\d.]+) GB", contender.last_line)[-1])}
 
 
-def _summarise(results: list[Result]) -> None:
-    def best(contender: str) -> float:
-        return min((r["epoch_seconds"] for r in results if r["contender"] == contender), default=float("nan"))
+def _spread(found: Result) -> str:
+    return f"{found['ratio']:.2f}x ({found['lowest']:.2f} to {found['highest']:.2f})"
 
-    lines = [
-        [
-            f"{r['contender']}, {r['variant']}",
-            r["epoch_seconds"],
-            r["start_up_seconds"],
-            best("common") / r["epoch_seconds"],
-            best("tuned") / r["epoch_seconds"],
-            100 * r["share_of_floor"],
-            r["peak_gpu_bytes"] and r["peak_gpu_bytes"] / 1e9,
-        ]
-        for r in sorted(results, key=lambda r: r["contender"])
+
+def _describe(result: Result) -> str:
+    sides = [
+        f"{side} {result[side]['epoch_seconds']:.2f} s, start-up {result[side]['start_up_seconds']:.0f} s, "
+        f"{result[side]['peak_bytes'] / 1e9:.1f} GB"
+        for side in ("ours", "theirs")
     ]
-    headers = ["", "s/epoch", "start-up s", "x best common", "x best tuned", "% of floor", "peak GPU GB"]
-    print(tabulate(lines, headers, floatfmt=".2f"), end="\n\n", flush=True)
+    return "; ".join([_spread(result), *sides])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [*INPUTS, *TRAINING]
+    names = [*INPUTS, *TRAINING, "sharing"]
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(names)}; default: all")
     parser.add_argument("--cifar100", type=Path, default=default_root("cifar100"), help="as data.root")
     parser.add_argument("--imagenet", type=Path, default=default_root("imagenet"), help="any folder of photos")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--images", type=int, help="images in an epoch")
-    # On a CPU a baseline's second epoch can take twice its usual time, and a median of two would count that.
-    parser.add_argument("--epochs", type=int, default=5, choices=range(5, 1000), metavar="N", help="at least 5")
+    parser.add_argument("--rounds", type=int, default=5, choices=range(3, 50), metavar="N", help="at least 3")
+    parser.add_argument("--ours", nargs="+", default=[], metavar="KEY=VALUE", help="further settings for wrn-train")
     parser.add_argument("--modes", nargs="+", help="torch.compile modes for the tuned baseline; none compiles nothing")
     parser.add_argument("--seconds", type=float, default=1e6, help="give up on contenders after this long")
     parser.add_argument("--out", type=Path, help="append each result here, as a line of JSON")
@@ -258,7 +241,12 @@ def main() -> int:
         benchmark = Benchmark(options, Path(scratch))
         print(f"{hardware.describe(benchmark.device)}, torch {torch.__version__}\n")
         for name in names if set(options.workloads) <= {"all"} else options.workloads:
-            (benchmark.inputs if name in INPUTS else benchmark.training)(name)
+            if name in INPUTS:
+                benchmark.inputs(name)
+            elif name in TRAINING:
+                benchmark.training(name)
+            else:
+                benchmark.sharing()
     return int(not benchmark.complete)
 
 

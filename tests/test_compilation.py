@@ -36,8 +36,8 @@ def test_without_a_compiler_auto_still_trains():
 @pytest.mark.parametrize("model", ["wrn28_10", "wrn40_2", "pyramidnet110_a48", "pyramidnet272_a200"])
 def test_auto_compiles_a_whole_recipe_and_not_a_trial(model):
     settings = settings_for(model)
-    cost, cuda = cost_of(settings.model, 32, 10), torch.device("cuda")
+    cost = cost_of(settings.model, 32, 10)
     choices = [
-        compilation.repays(settings.model, cost, 50_000 * n, cuda, False, True) for n in (2, settings.train.epochs)
+        compilation.repays(settings.model, cost, 50_000 * n, "cuda", False, 8) for n in (2, settings.train.epochs)
     ]
     assert choices == [False, True]

@@ -168,3 +168,33 @@ def test_a_run_without_a_scale_does_not_classify_a_black_picture(cli, finished_r
     Image.fromarray(VALUES[0, 0].astype(np.uint16)).save("dark.png")
     outcome = cli("wrn-predict", finished_run, "dark.png")
     assert (outcome.code, "no scale" in outcome.err) == (1, True)
+
+
+def test_masks_in_a_folder_beside_the_images():
+    write_images("data", count=10)
+    for name in CLASSES:
+        write_images(f"data/{name}", ["masks"])
+    with pytest.raises(UserError, match=r"data\.subfolders=\[\.\]"):
+        read()
+    assert sizes(subfolders=["."]) == (CLASSES, 27, 3)
+
+
+def test_wrapped_splits_under_any_names_are_not_classes():
+    write_images("data/monday/monday")
+    write_images("data/friday/friday", seed=1)
+    with pytest.raises(UserError, match="two readings"):
+        read()
+    assert sizes(splits=["monday", "friday"]) == (CLASSES, 18, 18)
+
+
+def test_deep_images_of_another_range_do_not_take_the_origins_scale(cli):
+    write_values("data", lambda values: (40 * values).astype(np.uint16))
+    write_values("bright", lambda values: (20_000 + 40 * values).astype(np.uint16))
+    cli("wrn-train", *SMALL, "data.root=data", "run.dir=origin").ok()
+    assert "20800 is black" in cli("wrn-train", *SMALL, "data.root=bright", "init_from=origin", "dry_run=true").ok().out
+
+
+def test_a_16_bit_form_that_would_turn_black_is_refused():
+    Path("a.ppm").write_bytes(b"P6 2 2 65535\n" + np.full(12, 200, ">u2").tobytes())
+    with pytest.raises(UserError, match="nearly black"):
+        read_image(Path("a.ppm"))

@@ -206,3 +206,10 @@ def test_null_stands_for_the_recipes_value(shown):
 def test_a_missing_extra_is_named(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "hydra_plugins.hydra_optuna_sweeper", None)
     cli("wrn-train", "-m", "hydra/sweeper=optuna", *TINY, *SMALL_DATA).refused("optuna extra")
+
+
+def test_a_default_that_an_experiment_spells_out_is_meant(cli):
+    write("experiment/every_image", "train: {drop_last: false}")
+    words = [*TINY_PYRAMID, "data.train_size=65", "dry_run=true"]
+    assert "left out" in cli("wrn-train", *words).ok().out
+    assert "left out" not in cli("wrn-train", *CONF, "experiment=every_image", *words).ok().out

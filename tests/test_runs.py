@@ -207,7 +207,7 @@ def test_a_format_1_run_on_misread_images_goes_on_as_it_was_trained(cli):
     cli("wrn-train", "resume=unfinished", "data.root=data").ok()
     torch.testing.assert_close(weights("unfinished"), weights("finished"), rtol=1e-3, atol=1e-4)
     assert f"{figures['test_error']:.2f}" in cli("wrn-report", "finished").ok().out
-    cli("wrn-train", "-cp", "finished", "data.root=data", "data.layout=auto", "dry_run=true").refused("two readings")
+    cli("wrn-train", "-cp", "finished", "data.root=data", "dry_run=true").refused("two readings")
 
 
 def test_a_stored_resnet_keeps_its_projections():

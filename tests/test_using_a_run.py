@@ -210,3 +210,5 @@ def test_init_from_never_validates_on_what_the_origin_trained_on(cli, tiny):
     tiny("data.train_size=2540", "data.val_size=20", "train.epochs=1", "train.batch_size=512", "run.dir=origin").ok()
     cli("wrn-train", *whole, "data.val_size=20").ok()
     cli("wrn-train", *whole, "data.val_size=50").refused("30 of this run's 50 val images", "data.val_size=20")
+    tiny("init_from=origin", "data.train_size=16", "run.dir=second").ok()
+    cli("wrn-train", *whole, "init_from=second", "data.val_size=50").refused("30 of this run's 50 val images")

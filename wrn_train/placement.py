@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 MAX_AUTO_WORKERS = 16
 RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-JOBS_VARIABLE = "WRN_TRAIN_JOBS"
+JOBS_VARIABLE, SHARING_VARIABLE = "WRN_TRAIN_JOBS", "WRN_TRAIN_JOBS_PER_GPU"
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,10 @@ class Placement:
         """This process's share of the machine."""
         usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return max(1, usable // (self.local_ranks * self.jobs))
+
+
+def jobs_per_gpu() -> int:
+    return int(os.environ.get(SHARING_VARIABLE, 1))
 
 
 def under_torchrun() -> bool:

@@ -137,6 +137,8 @@ def _check_recipes_milestones(settings: Settings, recipe: Recipe, given: Collect
 def check_combinations(settings: Settings, given: Collection[str]) -> None:
     _check_schedule(settings, given)
     _check_images(settings)
+    if settings.dry_run and settings.estimate:
+        raise UserError("dry_run=true runs nothing, and estimate=true runs some steps; choose one.")
     if settings.speed.padding == "on" and settings.model.family != "pyramidnet":
         raise UserError("speed.padding=true would have no effect: only PyramidNets are padded.")
     if settings.speed.resident == "on" and settings.model.layout == "imagenet":

@@ -16,7 +16,7 @@ from wrn_train.config.network import ModelSettings
 MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 8, 1024
 PATH_KEYS = ("data.root", "run.root", "run.dir", "resume", "init_from")
 PLACE_KEYS = {"name", "root", "layout", "splits", "subfolders"}  # of `data`: they say where the images are
-ONE_COMMAND_ONLY = ("run.dir", "resume", "dry_run", "allow_code", "jobs")
+ONE_COMMAND_ONLY = ("run.dir", "resume", "dry_run", "estimate", "allow_code", "jobs")
 """These are not taken over when a run's settings are used again."""
 
 
@@ -136,6 +136,9 @@ class SpeedSettings(Section):
     compile: Switch = "auto"
     padding: Switch = "auto"
     channels_last: Switch = "auto"
+    winograd: Switch = "auto"
+    folded_bn: Switch = "auto"
+    lean_bn: Switch = "auto"
     resident: Switch = "auto"
     check: bool = True
 
@@ -172,6 +175,7 @@ class Settings(Section):
     resume: PathText | None = None
     allow_code: bool = False
     dry_run: bool = False
+    estimate: bool = False
 
     def flat(self, exclude_defaults: bool = False) -> Flat:
         return flatten(self.model_dump(mode="json", exclude_defaults=exclude_defaults))

@@ -156,3 +156,12 @@ def _class_names(cifar: Cifar, members: dict[str, bytes], place: Path) -> list[s
 
 def _damaged(cifar: Cifar, path: Path, error: Exception) -> UserError:
     return UserError(f"{path} is truncated or not {cifar.title}: {first_line(error)}. Get it again.")
+
+
+def was_altered(data: DataSettings, digests: tuple[str, str]) -> bool:
+    """For runs of format 1, which did not look. Their digests tell, unless they took a subset."""
+    if data.name not in VERSIONS:
+        return False
+    train, test = VERSIONS[data.name].digests
+    other_training = not (data.train_size or data.val_size) and digests[0] != train
+    return other_training or (not data.test_size and digests[1] != test)

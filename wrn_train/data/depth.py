@@ -56,6 +56,8 @@ def is_deep(path: Path) -> bool:
 def to_8_bits(image: Image.Image, levels: Levels) -> Image.Image:
     """Pillow's own conversion clips at 255, which turns most such pictures white."""
     kind = kind_of(image)
+    if kind is None and _loses_low_bits(image) and np.asarray(image.convert("RGB")).max() < DARK_SHARE * 255:
+        raise ValueError("its 16-bit values are nearly black in 8 bits; save it as grey or RGB, in PNG or TIFF")
     if kind is None or (kind not in levels.ranges and not levels.refuse_dark and _is_deep_colour(image)):
         return image
     values = _values(image)
@@ -105,7 +107,15 @@ def _raw_mode(image: Image.Image) -> str:
 
 def _is_deep_colour(image: Image.Image) -> bool:
     mode = _raw_mode(image)
-    return mode[:-4] in ("RGB", "RGBA") and mode[-4:] in OTHER_BYTE_ORDER
+    return mode[:-4] in ("RGB", "RGBA", "RGBX") and mode[-4:] in OTHER_BYTE_ORDER
+
+
+def _loses_low_bits(image: Image.Image) -> bool:
+    """For the rarer 16-bit forms, of which Pillow gives only the high byte."""
+    tiles = getattr(image, "tile", None)
+    if tiles and image.format == "PPM" and isinstance(tiles[0].args, tuple):
+        return tiles[0].args[-1] > 255  # the largest value
+    return _raw_mode(image)[-4:] in OTHER_BYTE_ORDER
 
 
 def _values(image: Image.Image) -> np.ndarray:

@@ -32,6 +32,11 @@ def find(data: DataSettings, persist: bool) -> Source:
     for name, path in folders.items():
         splits[name], deep[name] = _read(path, classes, data, persist, notes)
     train = splits["train"]
+    # The training images give the scale, unless only another split needs one.
+    with_deep = [
+        splits[name].take(deep[name]) for name in ("train", "val", "test") if name in deep and deep[name].any()
+    ]
+    ranges = _fit_ranges(with_deep[0], persist) if with_deep else {}
     fewest = 1 if len(splits) > 1 else 2
     for name, size in zip(classes, np.bincount(train.labels, minlength=len(classes)), strict=True):
         if size < fewest:
@@ -49,7 +54,6 @@ def find(data: DataSettings, persist: bool) -> Source:
     dataset = Dataset(classes, splits)
     if copies := int(np.isin(dataset.test.keys, dataset.train.keys).sum()):
         notes.append(f"{copies:,} test images are also training images, byte for byte, which lowers the error.")
-    ranges = _fit_ranges(train.take(deep["train"]), persist) if deep["train"].any() else {}
     return Source.of(dataset, str(root), fingerprint=dataset.fingerprint, notes=tuple(notes), ranges=ranges)
 
 

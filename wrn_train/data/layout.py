@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -58,20 +58,30 @@ def find_splits(root: Path, data: DataSettings, notes: list[str]) -> Folders:
 def choose_images(listing: Listing, folder: Path, data: DataSettings) -> Listing:
     """Leave out what is no picture of its class, and refuse class folders that may be something else."""
     names = [name.split(b"/") for name in listing.names.tolist()]
+    if data.layout == "unchecked" and not data.subfolders:
+        return listing
     if data.subfolders:
         wanted = {os.fsencode(name) for name in data.subfolders}
-        return listing.only(np.array([len(parts) > 2 and parts[1] in wanted for parts in names], bool))
-    if data.layout != "auto":
-        return listing
-    _refuse_shared_subfolders(names, folder)
+        listing = listing.only(
+            np.array([_subfolder(parts[1:]) in wanted or not wanted.isdisjoint(parts[2:-1]) for parts in names], bool)
+        )
+    elif data.layout == "auto":
+        _refuse_shared_subfolders(names, folder)
     stems = {name.rpartition(b".")[0] for name in listing.names.tolist()}
     masks = [bool((match := MASK_FILE.fullmatch(name)) and match[1] in stems) for name in listing.names.tolist()]
     return listing.only(~np.array(masks, bool))
 
 
 def _refuse_shared_subfolders(names: list[list[bytes]], folder: Path) -> None:
-    classes = sorted({os.fsdecode(parts[0]) for parts in names})
-    counts = Counter(inner for _, inner in {(parts[0], parts[1]) for parts in names if len(parts) > 2})
+    inside = defaultdict(list)
+    for name, *path in names:
+        inside[os.fsdecode(name)].append(path)
+    counts: Counter[bytes] = Counter()
+    for paths in inside.values():
+        while all(len(path) > 1 for path in paths) and len({path[0] for path in paths}) == 1:  # a sole wrapper
+            paths = [path[1:] for path in paths]
+        counts.update({_subfolder(path) for path in paths})
+    classes = sorted(inside)
     shared = sorted(os.fsdecode(inner) for inner, count in counts.items() if count > max(1, len(classes) // 2))
     if len(shared) > 1:
         raise UserError(
@@ -79,6 +89,11 @@ def _refuse_shared_subfolders(names: list[list[bytes]], folder: Path) -> None:
             f"If {_some(classes)} are classes, name the subfolders to train on: data.subfolders=[{shared[0]}].\n"
             f"If they are splits, name them, training first: data.splits=[{classes[0]},{classes[1]}]."
         )
+
+
+def _subfolder(path: Sequence[bytes]) -> bytes:
+    """Of a class folder. Images that stand directly in it are in "."."""
+    return path[0] if len(path) > 1 else b"."
 
 
 def _some(names: Sequence[str]) -> str:

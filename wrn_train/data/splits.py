@@ -15,6 +15,7 @@ from wrn_train.config.settings import DataSettings
 from wrn_train.data.depth import Levels
 from wrn_train.errors import UserError
 
+KEY_TYPE = "<u8"
 # Keys of a run's identity. They are there only where they change the result, so other runs keep their hash.
 HELD_OUT_BY_SHARE, LEVELS = "data.val_by_share", "data.levels"
 
@@ -97,7 +98,7 @@ def held_out_counts(class_sizes: np.ndarray, count: int, by_share: bool) -> np.n
 
 def keys_of(contents: Iterable[Any]) -> np.ndarray:
     digests = b"".join(hashlib.blake2b(content, digest_size=8).digest() for content in contents)
-    return np.frombuffer(digests, "<u8")
+    return np.frombuffer(digests, KEY_TYPE)
 
 
 @dataclass(frozen=True)

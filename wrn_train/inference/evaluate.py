@@ -40,7 +40,7 @@ def find_test_images(trained: Trained, data_root: str | None) -> Split:
         for candidate in candidates:
             if is_own_test_set(trained, own := candidate.balanced(data.test_size)):
                 return own.with_levels(trained.levels)
-        return _unseen(trained, candidates[-1], root).with_levels(trained.levels)
+        return _unseen(trained, candidates[-1], root).with_levels(trained.levels_for_new_images)
     raise DataMissing(f"{failures[0]}\nIf the data has moved, give --data-root.")
 
 

@@ -10,11 +10,15 @@ from tqdm import tqdm
 from wrn_train.data.listing import unlabelled
 from wrn_train.data.workers import Workers, in_order
 from wrn_train.inference.trained import Trained
+from wrn_train.speed.rewrites import REWRITES, Target
 
 
 def predict(trained: Trained, paths: Sequence[Path], top: int) -> Iterator[dict[str, Any]]:
     """For each path in turn, its `predictions` or the `error` that stood in their way."""
     size, short_side = trained.crop()
+    network = trained.classifier.network
+    if REWRITES["winograd"].possible(Target(trained.settings.model, trained.device.type, network.precision)):
+        REWRITES["winograd"].apply(network.module)
     requests = in_order("all", len(paths), trained.batch_size())
     remaining = iter(paths)
     with (

@@ -117,7 +117,14 @@ class Composer:
             config = self._compose([*groups, *(f"~{group}" for group in (*presets_chosen, "recipe_for"))])
             blank = flatten(presets.read_yaml(presets.BUILT_IN / f"{BUILT_IN_PRIMARY}.yaml"))
             values = _values(config, resolve=False)
-            self._from_files[groups] = {key: value for key, value in values.items() if value != blank.get(key)}
+            # A value that an experiment spells out is meant, even if it is the default.
+            experiment = presets.layers(
+                f"experiment/{config.hydra.runtime.choices.get('experiment')}", self.config_dirs
+            )
+            written = presets.merged(experiment)
+            if RunFolder(self.config_dirs[0]).started:  # and so is all that a run was trained with
+                written = values
+            self._from_files[groups] = {k: v for k, v in values.items() if v != blank.get(k) or k in written}
         return self._from_files[groups]
 
     def _network_overrides(self, config: DictConfig, set_keys: set[str]) -> list[str]:

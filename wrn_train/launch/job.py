@@ -2,8 +2,10 @@
 
 import logging
 
+from wrn_train import supervisor
 from wrn_train.errors import CaptureFailed
 from wrn_train.placement import Placement
+from wrn_train.runs.estimate import Estimate, duration
 from wrn_train.runs.plan import Plan
 from wrn_train.signals import stop
 
@@ -19,16 +21,26 @@ class NeedsNewProcess(Exception):
 
 
 def execute(plan: Plan) -> None:
-    from wrn_train.training import run
+    from wrn_train.training import estimate, run
 
     place = Placement.current()
     try:
+        if plan.settings.estimate:
+            return _tell(plan, estimate.estimate(plan, place))
         run.train(plan, place)
     except CaptureFailed as error:
         raise NeedsNewProcess(plan.model_copy(update={"capture_failure": str(error)})) from error
     stop.deferred = False
     if place.rank == 0:
         _evaluate_crops(plan)
+
+
+def _tell(plan: Plan, found: Estimate) -> None:
+    supervisor.tell("estimate", found.model_dump_json())
+    log.info(
+        f"{plan.folder}: {duration(found.seconds_left(plan))} to go, at {found.epoch_seconds:,.1f} s an epoch, "
+        f"with a peak of {found.peak_bytes / 1e9:.1f} GB on {found.hardware}."
+    )
 
 
 def _evaluate_crops(plan: Plan) -> None:

@@ -17,6 +17,7 @@ from wrn_train.errors import UserError
 from wrn_train.launch.compose import Composer
 from wrn_train.launch.processes import POLL_SECONDS, Job
 from wrn_train.logs import PREFIX_VARIABLE
+from wrn_train.placement import SHARING_VARIABLE
 from wrn_train.runs.plan import Plan
 from wrn_train.signals import Interrupted, stop
 
@@ -43,8 +44,8 @@ class ProcessLauncher(Launcher):
             raise refusals[0]
         for refusal in refusals:
             log.error(f"A trial is refused, and counts as failed: {refusal}")
-        if any(plan.settings.dry_run for plan in plans.values()):
-            raise UserError("dry_run=true cannot list the jobs of this sweeper. Check one run without -m.")
+        if any(plan.settings.dry_run or plan.settings.estimate for plan in plans.values()):
+            raise UserError("dry_run and estimate cannot list the jobs of this sweeper. Check one run without -m.")
         Path(self.config.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)  # Optuna leaves its best trial there
         failed = run_all(list({plan.path: plan for plan in plans.values() if not plan.done}.values()))
         if failed and not self.composer.tuning:
@@ -114,6 +115,8 @@ def run_all(plans: Sequence[Plan]) -> dict[str, str]:
             gpus = sorted(load, key=load.__getitem__)[: plan.settings.devices] if spread(plan) else []
             load |= {gpu: load[gpu] + 1 for gpu in gpus}
             environment = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
+            if gpus:
+                environment[SHARING_VARIABLE] = str(math.ceil(at_once * widest / len(load)))
             if at_once > 1:
                 environment[PREFIX_VARIABLE] = f"{name} "
             log.info(f"{name} Starting {plan.folder}" + (f" on GPU {','.join(gpus)}" if gpus else ""))

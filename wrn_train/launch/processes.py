@@ -91,13 +91,14 @@ class Job:
         return f"Killed by {signal.Signals(-self.first_failure).name}." if self.first_failure < 0 else None
 
     def _ended(self) -> int | None:
-        self.reason = self.channel.close().get("failure")
+        self.told = self.channel.close()
+        self.reason = self.told.get("failure")
         if self.first_failure == NEW_PROCESS_STATUS and not (self.stopping or self.plan.capture_failure):
             self.plan = self.plan.model_copy(update={"capture_failure": self.reason})
             self._start()
             return None
         folder = self.plan.folder
-        if self.cause_of_death and folder.started and not folder.finished:
+        if self.cause_of_death and not self.plan.settings.estimate and folder.started and not folder.finished:
             with suppress(UserError, OSError), folder.locked():
                 if folder.record().state == "running":
                     folder.set_state("interrupted" if self.stopping else "failed", self.cause_of_death)

@@ -17,7 +17,7 @@ from wrn_train.config.base import show
 from wrn_train.config.tables import load_table
 from wrn_train.data import sources
 from wrn_train.errors import DataMissing, UserError, explain
-from wrn_train.launch import launcher
+from wrn_train.launch import launcher, listings
 from wrn_train.launch.compose import Composer
 from wrn_train.launch.table_jobs import Request, grid_jobs, grid_of, table_jobs
 from wrn_train.runs.plan import Plan
@@ -69,7 +69,9 @@ class TableSweeper(Sweeper):
         if not entries:
             raise UserError("No row has its data.")
         if dry_run:
-            return _list(entries)
+            return listings.list_jobs([entry.plan for entry in entries])
+        if any(entry.plan.settings.estimate for entry in entries):
+            return listings.estimate_jobs([entry.plan for entry in entries])
 
         waiting = [entry for entry in entries if not entry.plan.done]
         log.info(f"{len(entries)} jobs, of which {len(entries) - len(waiting)} are already finished.")
@@ -168,19 +170,3 @@ class TableSweeper(Sweeper):
             totals.append(f"{rows} rows left out for lack of data")
         log.info(", ".join(totals) + ".")
         return len(entries) - counts["finished"]
-
-
-def _list(entries: list[Entry]) -> None:
-    from wrn_train.models.cost import cost_of
-
-    lines, to_do = [], 0.0
-    for entry in entries:
-        plan, settings = entry.plan, entry.plan.settings
-        cost = cost_of(settings.model, settings.data.image_size, plan.sizes.classes)
-        petaflops = cost.training_flops(plan.images_in_all) / 1e15
-        to_do += 0 if plan.folder.finished else petaflops
-        state = "done" if plan.done else launcher.outcome(plan)[0].replace("not started", "to do")
-        lines.append((state, f"{cost.parameters:,}", settings.train.epochs, f"{petaflops:,.4g}", str(plan.folder)))
-    log.info(tabulate(lines, ("state", "parameters", "epochs", "PFLOP", "run"), disable_numparse=True))
-    done = sum(entry.plan.done for entry in entries)
-    log.info(f"{len(entries)} jobs, {done} done. The others cost {to_do:,.4g} PFLOP of training. Nothing was written.")

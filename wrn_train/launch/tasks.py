@@ -70,7 +70,7 @@ def train(config: DictConfig) -> float | None:
         if plan.settings.devices not in (1, ranks) and not plan.settings.resume:
             raise UserError(f"devices={plan.settings.devices}, but torchrun started {ranks} processes. Leave it out.")
         job.execute(plan)  # even a finished run: only rank 0 is sure to see the folder
-    elif plan.done:
+    elif plan.done and not plan.settings.estimate:
         overview.closing(plan.folder, already=True)
     elif "SUBMITIT_FOLDER" in os.environ:
         _supervise_for_submitit(plan, composer.tuning)

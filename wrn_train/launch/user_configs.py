@@ -86,7 +86,8 @@ def _over_train(defaults: list[Any]) -> list[Any]:
 
 def _repeating(run: RunFolder, content: dict[str, Any], defaults: list[Any]) -> tuple[dict[str, Any], list[Any]]:
     """A run's config.yaml starts a new run, under its recipe and with its own copy of any code."""
-    written = run.record().settings.flat() | flatten(content)  # the file lacks settings that came after it
+    # The file lacks the network's settings that came after it, whose defaults may since have changed.
+    written = flatten({"model": run.record().settings.model.model_dump()}) | flatten(content)
     values = {key: value for key, value in written.items() if key not in ONE_COMMAND_ONLY}
     recipe = run.record().recipe_name
     if not defaults and recipe in presets.available("recipe"):

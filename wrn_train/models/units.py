@@ -30,11 +30,12 @@ class Unit(nn.Module):
         """`gate` scales the branch: 0 or 1 in training with stochastic depth, its mean at test time."""
         entered = self.entry(x)
         out = self.branch(entered)
-        if self.shake is not None and self.training and gate is not None:
-            out = self.shake(out, gate)
-        elif gate is not None:
-            out = out * gate
+        if gate is not None:
+            out = self.gated(out, gate)
         return self.exit(out + self.shortcut(entered if self.shortcut_after_entry else x))
+
+    def gated(self, out: Tensor, gate: Tensor) -> Tensor:
+        return self.shake(out, gate) if self.shake is not None and self.training else out * gate
 
 
 class ZeroPadShortcut(nn.Module):

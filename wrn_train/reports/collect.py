@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from wrn_train.config.base import Flat, parse
+from wrn_train.config.recipes import TITLES
 from wrn_train.data import cifar
 from wrn_train.data.official import altered
 from wrn_train.errors import UserError, explain
@@ -132,8 +133,8 @@ def _experiments(runs: list[Run], problems: list[str]) -> list[Group]:
             unlisted = list(devices)
             if len(image_versions) > 1:
                 unlisted.append(f"one of {len(image_versions)} versions of the images ({images(record)})")
-            if not record.data_departure and (other_data := _altered_cifar(record)):
-                unlisted.append(other_data)
+            if not record.data_departure and cifar.was_altered(record.settings.data, record.digests):
+                unlisted.append(altered(TITLES[record.settings.data.name]))
             beyond = [record.data_departure, *unlisted] if record.data_departure else unlisted
             variation = [f"trained in {precision}"] if len(precisions) > 1 else []
             groups[key] = Group(record, [*record.departures, *unlisted], beyond, variation)
@@ -143,18 +144,6 @@ def _experiments(runs: list[Run], problems: list[str]) -> list[Group]:
             problems.append(f"Left out {dropped.folder}: it has the settings and the seed of {run.folder}.")
         seeds[seed] = run
     return list(groups.values())
-
-
-def _altered_cifar(record: Record) -> str | None:
-    """Runs of format 1 did not look. Their digests tell, unless they took a subset."""
-    data = record.settings.data
-    if (version := cifar.VERSIONS.get(data.name)) is None:
-        return None
-    whole = (not (data.train_size or data.val_size), not data.test_size)
-    for is_whole, found, official in zip(whole, record.digests, version.digests, strict=True):
-        if is_whole and found != official:
-            return altered(version.title)
-    return None
 
 
 def _run_folders(root: Path, problems: list[str]) -> Iterator[tuple[str, list[str]]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from wrn_train.config.base import Flat
 from wrn_train.config.settings import Settings
-from wrn_train.data.splits import LEVELS, Dataset, Source
+from wrn_train.data.splits import KEY_TYPE, LEVELS, Dataset, Source
 from wrn_train.errors import UserError
 from wrn_train.files import file_digest
 from wrn_train.runs.folder import PREPROCESSING, TRAINED_ON, RunFolder
@@ -34,10 +34,14 @@ def inherited(settings: Settings, source: Source, identity: Flat) -> Flat:
         return {}
     folder = RunFolder.existing(settings.init_from)
     record = folder.record()
-    dataset = None if source.fetch else source.read().select(settings.data, identity)
-    if dataset:
+    dataset = None
+    if not (source.fetch and settings.dry_run):  # a dry run downloads nothing
+        dataset = source.read().select(settings.data, identity)
         _check_unseen(folder, record, settings, source, dataset)
-    additions = {LEVELS: record.identity[LEVELS]} if LEVELS in record.identity and LEVELS in identity else {}
+    additions: Flat = {}
+    if LEVELS in identity:
+        earlier = record.identity.get(LEVELS, {})
+        additions[LEVELS] = {kind: _range_for(own, earlier.get(kind)) for kind, own in identity[LEVELS].items()}
     ours, theirs = settings.data, record.settings.data
     fits = ours.preprocessing == theirs.preprocessing and (
         ours.preprocessing != "zca" or ours.image_size == theirs.image_size
@@ -45,6 +49,14 @@ def inherited(settings: Settings, source: Source, identity: Flat) -> Flat:
     if fits and not _would_fit_the_same(settings, record, dataset):
         additions[KEEPS_PREPROCESSING] = file_digest(folder / PREPROCESSING)
     return additions
+
+
+def _range_for(own: list[float], origins: list[float] | None) -> list[float]:
+    """The origin's scale for deep images, if most of the new ones' range lies in it and fills a fair part of it."""
+    if origins is None:
+        return own
+    overlap = min(own[1], origins[1]) - max(own[0], origins[0])
+    return origins if overlap > 0.9 * (own[1] - own[0]) and overlap > 0.25 * (origins[1] - origins[0]) else own
 
 
 def _would_fit_the_same(settings: Settings, origin: Record, dataset: Dataset | None) -> bool:
@@ -60,14 +72,18 @@ def _would_fit_the_same(settings: Settings, origin: Record, dataset: Dataset | N
     return dataset is not None and (dataset.train.digest, ours.image_size) == (origin.train_digest, theirs.image_size)
 
 
-def _check_unseen(folder: RunFolder, origin: Record, settings: Settings, source: Source, dataset: Dataset) -> None:
-    theirs = origin.settings.data
+def keys_trained_on(folder: RunFolder, settings: Settings, source: Source) -> np.ndarray:
+    """The images that shaped a run's weights, as far as they can be among those of `settings`."""
+    origin = folder.record()
     if (folder / TRAINED_ON).exists():
-        trained_on = np.fromfile(folder / TRAINED_ON, dataset.train.keys.dtype)
-    elif theirs.name == settings.data.name:
-        trained_on = source.read().select(theirs, origin.identity).train.keys
-    else:
-        return
+        return np.fromfile(folder / TRAINED_ON, KEY_TYPE)
+    if origin.settings.data.name == settings.data.name:
+        return source.read().select(origin.settings.data, origin.identity).train.keys
+    return np.empty(0, KEY_TYPE)
+
+
+def _check_unseen(folder: RunFolder, origin: Record, settings: Settings, source: Source, dataset: Dataset) -> None:
+    theirs, trained_on = origin.settings.data, keys_trained_on(folder, settings, source)
     # A data set's own duplicates are not the origin's doing.
     trained_on = np.setdiff1d(trained_on, dataset.train.keys)
     for name, split in dataset.splits.items():

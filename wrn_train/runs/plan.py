@@ -15,7 +15,7 @@ from wrn_train.config.base import Flat, show
 from wrn_train.config.recipes import TITLES
 from wrn_train.config.resolve import Resolved
 from wrn_train.config.settings import DataSettings, Settings
-from wrn_train.data import sources
+from wrn_train.data import cifar, sources
 from wrn_train.data.shards import Shards, batch_sizes
 from wrn_train.data.splits import HELD_OUT_BY_SHARE, LEVELS, Sizes, Source, held_out_counts
 from wrn_train.errors import Diverged, UserError
@@ -192,6 +192,13 @@ def _check_images(plan: Plan, source: Source) -> None:
     by_name = "data.content" not in plan.identity and not source.fetch
     if by_name and plan.folder.finished and not trained_on(record, source):
         raise changed_data(plan.folder, source.place)
+    if (
+        source.fetch
+        and plan.folder.finished
+        and not plan.settings.resume
+        and cifar.was_altered(record.settings.data, record.digests)
+    ):
+        raise changed_data(plan.folder, "the official files")
     contents = record.file_contents
     if source.file_contents and not contents and record.settings.data.root != data.root:
         with suppress(UserError):  # format 1 kept no such digests, but the run's own images may still be there

@@ -27,13 +27,16 @@ class Session(BaseModel):
     precision: str
     deterministic: bool
     speed: dict[str, bool]
+    padding_multiple: int | None = None
+    speed_timed: dict[str, float] = Field(default_factory=dict)  # seconds per step of each candidate
     speed_checked: list[str] = Field(default_factory=list)  # features that passed the start-up check
     speed_dropped: dict[str, str] = Field(default_factory=dict)  # features that were given up, and why
     versions: dict[str, str]
 
     def changes_from(self, earlier: "Session") -> list[str]:
-        ignored = {"from_epoch", "speed_checked", "speed_dropped"}
+        ignored = {"from_epoch", "padding_multiple", "speed_timed", "speed_checked", "speed_dropped"}
         old, new = (flatten(session.model_dump(exclude=ignored)) for session in (earlier, self))
+        old = {f"speed.{name}": False for name in self.speed} | old  # a feature that is new was off
         return [f"{key} {show(old.get(key))} -> {show(value)}" for key, value in new.items() if old.get(key) != value]
 
 
@@ -70,7 +73,7 @@ class Record(BaseModel):
 
     @property
     def all_departures(self) -> list[str]:
-        return [*self.departures, *self.training_departures]
+        return list(dict.fromkeys([*self.departures, *self.training_departures]))
 
     @property
     def recipe_name(self) -> str:

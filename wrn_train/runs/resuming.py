@@ -44,7 +44,9 @@ def plan_resume(folder: RunFolder, changes: Flat) -> Plan:
     if settings.train.epochs == record.settings.train.epochs:
         if changes.keys() & {"run.dir", "run.root"}:
             raise UserError("run.dir and run.root would have no effect: a resumed run stays in its folder.")
-        plan = checked_plan(settings, record.identity, folder.path, record.recipe, record.departures, source)
+        plan = checked_plan(
+            settings, record.identity, folder.path, record.recipe, _with(record.departures, source), source
+        )
         return plan.model_copy(update={"extends": record.extends})
     return _plan_extension(folder, record, settings, source)
 
@@ -61,7 +63,12 @@ def _plan_extension(folder: RunFolder, record: Record, settings: Settings, sourc
     if not folder.checkpoints:
         raise UserError(f"{folder} has no {LATEST}, so it cannot be extended. init_from starts from its weights.")
     identity = record.identity | {"train.epochs": epochs, "extended_from": before}
-    departures = [*record.departures, f"extended from {before} to {epochs} epochs"]
+    departures = [*_with(record.all_departures, source), f"extended from {before} to {epochs} epochs"]
     path = ids.find_folder(settings, identity, settings.model.options | {"extended": f"{before}to{epochs}"})
     plan = checked_plan(settings, identity, path, record.recipe, departures, source)
     return plan.model_copy(update={"extends": str(folder.path.absolute())})
+
+
+def _with(departures: list[str], source: Source) -> list[str]:
+    """Format 1 did not know that a standard data set had been altered."""
+    return departures if source.departure in (None, *departures) else [*departures, str(source.departure)]

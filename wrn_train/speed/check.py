@@ -7,7 +7,7 @@ ordinary runs.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -109,7 +109,10 @@ def _regions(fast: FastNetwork, plain: nn.Module, image_size: int) -> Regions:
     if not isinstance(plain, Network) or fast.module in fast.compiled_regions:
         return {"": (3, image_size, image_size)}
     downsampling = next(index for index, unit in enumerate(plain.units) if unit.stride > 1)
-    chosen = {0, downsampling, downsampling + 1, len(plain.units) - 1}
+    return unit_regions(plain, {0, downsampling, downsampling + 1, len(plain.units) - 1}, image_size)
+
+
+def unit_regions(plain: Network, chosen: Collection[int], image_size: int) -> Regions:
     with torch.no_grad():
         side = plain.stem.eval()(torch.zeros(1, 3, image_size, image_size)).shape[-1]
     regions = {}
@@ -127,7 +130,7 @@ class _Pass:
         self, network: FastNetwork, name: str, inputs: Tensor, repeats: int, upstream: Tensor | None = None
     ) -> None:
         region, sample = network.module.get_submodule(name), len(inputs)
-        x, extra = self._arguments(network, region, inputs, repeats)
+        x, extra = region_arguments(network, region, inputs, repeats)
         buffers_before = [buffer.clone() for buffer in region.buffers()]
         generator = seed_generators(network.device, 0)
         state = generator.get_state()
@@ -155,18 +158,18 @@ class _Pass:
         for buffer, before in zip(region.buffers(), buffers_before, strict=True):
             buffer.copy_(before)
 
-    @staticmethod
-    def _arguments(
-        network: FastNetwork, region: nn.Module, inputs: Tensor, repeats: int
-    ) -> tuple[Tensor, list[Tensor | None]]:
-        """Just as training gives them, or they would be compiled for anew. No branch is dropped."""
-        survival = network.module.survival if isinstance(network.module, Network) else None
-        if not isinstance(region, Unit):
-            coins: list[Tensor | None] = [] if survival is None else [torch.zeros_like(survival)]
-            return _repeated(inputs, repeats, network.dtype, network), coins
-        padded = copy_padded(torch.empty(len(inputs), region.inputs, *inputs.shape[2:]), inputs)
-        gate = None if survival is None else torch.ones_like(survival[0])
-        return _repeated(padded, repeats, DTYPES[network.precision], network).requires_grad_(), [gate]
+
+def region_arguments(
+    network: FastNetwork, region: nn.Module, inputs: Tensor, repeats: int
+) -> tuple[Tensor, list[Tensor | None]]:
+    """Just as training gives them, or they would be compiled for anew. No branch is dropped."""
+    survival = network.module.survival if isinstance(network.module, Network) else None
+    if not isinstance(region, Unit):
+        coins: list[Tensor | None] = [] if survival is None else [torch.zeros_like(survival)]
+        return _repeated(inputs, repeats, network.dtype, network), coins
+    padded = copy_padded(torch.empty(len(inputs), region.inputs, *inputs.shape[2:]), inputs)
+    gate = None if survival is None else torch.ones_like(survival[0])
+    return _repeated(padded, repeats, DTYPES[network.precision], network).requires_grad_(), [gate]
 
 
 def _repeated(tensor: Tensor, repeats: int, dtype: torch.dtype, network: FastNetwork) -> Tensor:

@@ -3,14 +3,17 @@
 import itertools
 import logging
 import os
+from typing import Any
 
 import torch
+from torch import nn
 
 from wrn_train import files
 from wrn_train.config.network import ModelSettings
 from wrn_train.models.cost import Cost
 from wrn_train.models.network import Network
 from wrn_train.models.widths import widths_of
+from wrn_train.speed import lean_bn
 from wrn_train.speed.network import FastNetwork
 from wrn_train.speed.padding import padded_widths
 
@@ -26,25 +29,38 @@ def by_unit(model: ModelSettings, ddp: bool) -> bool:
     return not model.custom and (ddp or sum(model.units_per_stage) > MAX_WHOLE_UNITS)
 
 
-def repays(model: ModelSettings, cost: Cost, images: float, device: torch.device, ddp: bool, padded: bool) -> bool:
-    """An estimate and not a timing, so that the same command always makes the same choice. `images` is per device."""
-    widths = padded_widths(model) if padded else widths_of(model)
+def expected_seconds(model: ModelSettings, ddp: bool, padding: int) -> float:
+    """The time that compiling takes with an empty cache."""
+    widths = padded_widths(model, padding) if padding else widths_of(model)
     units = len(widths)
     if by_unit(model, ddp):
         units = 1 + len(set(itertools.pairwise(widths)))  # a unit's shape is its own width and the one before
-    return images * cost.activations * SECONDS_SAVED[device.type] > SECONDS_TO_START + SECONDS_PER_UNIT * units
+    return SECONDS_TO_START + SECONDS_PER_UNIT * units
+
+
+def repays(model: ModelSettings, cost: Cost, images: float, device: str, ddp: bool, padding: int) -> bool:
+    """The fixed rule, for where nothing is timed. `images` is per device."""
+    return images * cost.activations * SECONDS_SAVED[device] > expected_seconds(model, ddp, padding)
 
 
 def compile_network(network: FastNetwork, sizes: set[tuple[bool, int]], ddp: bool, backend: str = "inductor") -> None:
+    regions = [network.module]
+    if isinstance(network.module, Network) and by_unit(network.module.settings, ddp):
+        regions = list(network.module.units)
+    compile_regions(network, regions, sizes, backend)
+
+
+def compile_regions(
+    network: FastNetwork, regions: list[nn.Module], sizes: set[tuple[bool, int]], backend: str = "inductor"
+) -> None:
     """In place, so that the names in the state dict stay as they are. `sizes` is as FastNetwork.compiled_sizes."""
     _set_up()
-    module = network.module
-    regions = [module]
-    if isinstance(module, Network) and by_unit(module.settings, ddp):
-        regions = list(module.units)
+    arguments: dict[str, Any] = {"backend": backend, "dynamic": False}
+    arguments["fullgraph"] = isinstance(network.module, Network)  # a user's code may break the graph
+    if backend == "inductor" and "lean_bn" in network.rewrites:
+        arguments["options"] = lean_bn.INDUCTOR_OPTIONS
     for region in regions:
-        whole_graph = isinstance(module, Network)  # a user's code may break the graph
-        region.forward = torch.compile(region.forward, backend=backend, dynamic=False, fullgraph=whole_graph)  # type: ignore[method-assign]
+        region.forward = torch.compile(region.forward, **arguments)  # type: ignore[method-assign]
     network.compiled_regions, network.compiled_sizes = regions, sizes
 
 

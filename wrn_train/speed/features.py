@@ -1,16 +1,21 @@
 """Which speed features a run uses."""
 
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
 
 import torch
 
+from wrn_train.config.settings import Settings
 from wrn_train.errors import UserError
 from wrn_train.models.cost import Cost
 from wrn_train.runs.plan import Plan
 from wrn_train.runs.record import Session
 from wrn_train.speed import compilation
-from wrn_train.speed.rewrites import REWRITES
+from wrn_train.speed.choice import Candidate
+from wrn_train.speed.network import Rewrites
+from wrn_train.speed.padding import usual_multiple
+from wrn_train.speed.rewrites import REWRITES, Target
 
 log = logging.getLogger(__name__)
 RESIDENT_SHARE = 0.4  # of the GPU's free memory
@@ -22,8 +27,24 @@ class Features:
 
     wanted: dict[str, str]
     on: dict[str, bool]
+    padding_multiple: int = 8
+    kept_from_before: bool = False  # a resumed run goes on as it began
+    step_seconds: dict[str, float] = field(default_factory=dict)  # of the candidates that were timed
     checked: list[str] = field(default_factory=list)
     dropped: dict[str, str] = field(default_factory=dict)
+
+    def rewrites(self, names: Collection[str] = tuple(REWRITES)) -> Rewrites:
+        """Those of `names` that are on."""
+        arguments = {"padding": {"multiple": self.padding_multiple}}
+        return {name: arguments.get(name, {}) for name in names if self.on[name]}
+
+    def candidate(self) -> Candidate:
+        padding = self.padding_multiple if self.on["padding"] else 0
+        return Candidate(padding, self.on["compile"], self.on["lean_bn"], self.on["folded_bn"])
+
+    def take(self, candidate: Candidate) -> None:
+        self.on |= {name: bool(value) for name, value in asdict(candidate).items()}
+        self.padding_multiple = candidate.padding or self.padding_multiple
 
     def refuse_if_named(self, feature: str, reason: str) -> None:
         if self.wanted[feature] == "on":
@@ -52,23 +73,42 @@ def check_requests(plan: Plan, device: torch.device, ranks: int) -> None:
         raise UserError("speed.graph=true cannot work here: on several devices, this network trains under DDP.")
 
 
+def fixed_choice(settings: Settings, cost: Cost, images: float, target: Target, ddp: bool) -> dict[str, bool]:
+    """The rewrites and compilation that `auto` takes where nothing is timed. `images` is per device."""
+    model, speed = settings.model, settings.speed
+    chosen = {name: rewrite.possible(target) and rewrite.usual(target) for name, rewrite in REWRITES.items()}
+    padding = usual_multiple(model) if chosen["padding"] and speed.padding != "off" else 0
+    # On a CPU, folding has already saved the passes that compiling would.
+    folded = chosen["folded_bn"] and speed.folded_bn != "off"
+    chosen["compile"] = not (model.custom or folded) and compilation.repays(
+        model, cost, images, target.device, ddp, padding
+    )
+    return chosen
+
+
 def choose(
     plan: Plan, cost: Cost, device: torch.device, precision: str, ranks: int, before: Session | None
 ) -> Features:
     model, ddp = plan.settings.model, needs_ddp(plan, ranks)
     wanted = plan.settings.speed.model_dump(exclude={"check"})
-    automatic = {name: rewrite.suits(model, device, precision) for name, rewrite in REWRITES.items()}
-    padded = automatic["padding"] and wanted["padding"] != "off"
-    images = plan.images_in_all / ranks
-    automatic["compile"] = not model.custom and compilation.repays(model, cost, images, device, ddp, padded)
-    if before and (before.device, before.ranks) == (device.type, ranks):
+    target = Target(model, device.type, precision)
+    for name, rewrite in REWRITES.items():
+        if wanted[name] == "on" and not rewrite.possible(target):
+            raise UserError(f"speed.{name}=true cannot work here: it needs {rewrite.needs}.")
+    automatic = fixed_choice(plan.settings, cost, plan.images_in_all / ranks, target, ddp)
+    multiple = usual_multiple(model) if automatic["padding"] else 8
+    kept = before is not None and (before.device, before.ranks) == (device.type, ranks)
+    if before and kept:
         # These change the rounding, and compiled dropout draws other numbers.
         automatic = {name: before.speed.get(name, False) for name in automatic}
+        multiple = before.padding_multiple or multiple
     # A graph would freeze the Python in a user's network.
     automatic["graph"] = device.type == "cuda" and not ddp and not model.custom
     automatic["resident"] = model.layout == "cifar"
     on = {name: automatic[name] if switch == "auto" else switch == "on" for name, switch in wanted.items()}
-    features = Features(wanted, on)
+    features = Features(wanted, on, multiple, kept)
+    if wanted["lean_bn"] == "on" and not on["compile"]:
+        raise UserError("speed.lean_bn=true would have no effect without speed.compile=true.")
 
     if plan.capture_failure and on["graph"]:
         features.drop("graph", plan.capture_failure)

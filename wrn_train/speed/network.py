@@ -1,7 +1,8 @@
 """A network as it runs: rewritten, on its device, under autocast and perhaps compiled."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,21 +13,22 @@ from wrn_train.speed.padding import copy_padded, gradient_masks, real_part
 from wrn_train.speed.rewrites import REWRITES
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+Rewrites = Mapping[str, Mapping[str, Any]]  # by name, each with its arguments
 
 
 class FastNetwork:
     """Takes over `plain`. From outside, its weights keep the paper's names and shapes."""
 
     def __init__(
-        self, plain: nn.Module, device: torch.device, precision: str = "fp32", rewrites: Collection[str] = ()
+        self, plain: nn.Module, device: torch.device, precision: str = "fp32", rewrites: Rewrites | None = None
     ) -> None:
-        self.device, self.precision = device, precision
+        self.device, self.precision, self.rewrites = device, precision, rewrites or {}
         self.paper_shapes = {name: tensor.shape for name, tensor in plain.state_dict().items()}
-        self.layout = torch.channels_last if "channels_last" in rewrites else torch.contiguous_format
+        self.layout = torch.channels_last if "channels_last" in self.rewrites else torch.contiguous_format
         self.module = plain
         for name, rewrite in REWRITES.items():
-            if name in rewrites:
-                self.module = rewrite.apply(self.module)
+            if name in self.rewrites:
+                self.module = rewrite.apply(self.module, **self.rewrites[name])
         self.module.to(device).train()
         self.dtype = next(self.module.parameters()).dtype
         self.masks = gradient_masks(self.module)
@@ -38,7 +40,7 @@ class FastNetwork:
     def for_results(cls, plain: nn.Module, device: torch.device) -> "FastNetwork":
         """What gives every reported result: fp32, with nothing padded or compiled."""
         # A user's network may call view(), which fails on channels-last tensors.
-        network = cls(plain, device, rewrites=["channels_last"] if isinstance(plain, Network) else [])
+        network = cls(plain, device, rewrites={"channels_last": {}} if isinstance(plain, Network) else {})
         network.set_training(False)
         return network
 

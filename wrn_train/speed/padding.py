@@ -47,24 +47,25 @@ def round_up(channels: int, multiple: int) -> int:
     return math.ceil(channels / multiple) * multiple
 
 
-def padded_widths(model: ModelSettings) -> list[Width]:
-    """Each distinct shape has to be tuned and compiled, so there should be few of them.
-
-    Hence a network that widens a lot takes steps of 16 in place of 8, and a bottleneck keeps its ratio of four.
-    """
+def usual_multiple(model: ModelSettings) -> int:
+    """Each distinct shape has to be tuned and compiled, so a network that widens a lot takes larger steps."""
     widths = widths_of(model)
-    multiple = 16 if widths[-1].inner - widths[0].inner > WIDE_SPAN else 8
+    return 16 if widths[-1].inner - widths[0].inner > WIDE_SPAN else 8
+
+
+def padded_widths(model: ModelSettings, multiple: int) -> list[Width]:
+    """A bottleneck keeps its ratio of four."""
     padded = []
-    for width in widths:
+    for width in widths_of(model):
         inner = round_up(width.inner, multiple)
         padded.append(Width(inner, inner * EXPANSION if model.bottleneck else inner))
     return padded
 
 
-def pad(network: nn.Module) -> Network:
+def pad(network: nn.Module, multiple: int) -> Network:
     assert isinstance(network, Network)
     model, widths = network.settings, widths_of(network.settings)
-    padded = Network(model, network.fc.out_features, padded_widths(model)).to(network.fc.weight.dtype)
+    padded = Network(model, network.fc.out_features, padded_widths(model, multiple)).to(network.fc.weight.dtype)
 
     real = network.state_dict()
     for name, tensor in padded.state_dict().items():

@@ -7,22 +7,46 @@ import torch
 from torch import nn
 
 from wrn_train.config.network import ModelSettings
-from wrn_train.speed import padding
+from wrn_train.speed import folded_bn, lean_bn, padding, winograd
+
+
+class Target(NamedTuple):
+    """What is to be trained, and how."""
+
+    model: ModelSettings
+    device: str
+    precision: str
 
 
 class Rewrite(NamedTuple):
-    """`suits` says whether `auto` takes it for a network, a device and a precision."""
+    """`needs` says in words what `possible` tests. Where it is possible, `usual` is the fixed choice under `auto`."""
 
-    apply: Callable[[nn.Module], nn.Module]
-    suits: Callable[[ModelSettings, torch.device, str], bool]
+    apply: Callable[..., nn.Module]
+    needs: str = ""
+    possible: Callable[[Target], bool] = lambda target: True
+    usual: Callable[[Target], bool] = lambda target: True
 
 
 def _to_channels_last(network: nn.Module) -> nn.Module:
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-# In the order in which they are applied.
+# In the order in which they are applied. On a GPU, the two for BN are taken only where timing shows a gain.
 REWRITES = {
-    "padding": Rewrite(padding.pad, lambda model, device, precision: model.family == "pyramidnet"),
-    "channels_last": Rewrite(_to_channels_last, lambda model, device, precision: True),
+    "padding": Rewrite(padding.pad, "a PyramidNet", lambda target: target.model.family == "pyramidnet"),
+    "channels_last": Rewrite(_to_channels_last),
+    "winograd": Rewrite(
+        winograd.use_winograd,
+        "a built-in network in fp32 on a CPU",
+        lambda target: not target.model.custom and (target.device, target.precision) == ("cpu", "fp32"),
+    ),
+    "folded_bn": Rewrite(
+        folded_bn.fold,
+        "a PyramidNet with bottlenecks and model.unit=d",
+        lambda target: folded_bn.can_fold(target.model),
+        usual=lambda target: (target.device, target.precision) == ("cpu", "fp32"),
+    ),
+    "lean_bn": Rewrite(
+        lean_bn.make_lean, "a built-in network", lambda target: not target.model.custom, usual=lambda target: False
+    ),
 }

@@ -129,7 +129,8 @@ class Monitor:
         if self.board:
             self.folder.append_metrics(row)
             self.board.add_row(row)
-        self.progress.epoch_done(row, None if data.splits.resident else self.share_waiting)
+        gpu_bytes = torch.cuda.max_memory_reserved() if data.splits.device.type == "cuda" else None
+        self.progress.epoch_done(row, None if data.splits.resident else self.share_waiting, gpu_bytes)
 
     def _read_clock(self) -> None:
         """The host runs ahead of a GPU, so the time of its steps is known only once the GPU has caught up."""

@@ -1,6 +1,8 @@
 """From a plan to the trainer's parts: the one place that knows which parts a run has."""
 
 import logging
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -26,15 +28,47 @@ from wrn_train.runs.checkpoint import Tensors, read_weights
 from wrn_train.runs.folder import RunFolder
 from wrn_train.runs.origin import weights_digest
 from wrn_train.runs.plan import Plan
+from wrn_train.speed.features import Features, needs_ddp
 from wrn_train.speed.network import FastNetwork
+from wrn_train.training import hardware
 from wrn_train.training.average import WeightAverage
 from wrn_train.training.objectives import build_objective
 from wrn_train.training.optimizers import build_optimizer
 from wrn_train.training.ranks import Ranks
 from wrn_train.training.schedules import build_schedule
+from wrn_train.training.startup import StartUp
 from wrn_train.training.trainer import Trainer
+from wrn_train.training.tuning import timed_choice
 
 log = logging.getLogger(__name__)
+
+
+def start_trainer(
+    plan: Plan,
+    dataset: Dataset,
+    preprocessing: Tensors,
+    weights: Tensors | None,
+    cost: Cost,
+    features: Features,
+    device: torch.device,
+    precision: str,
+    ranks: Ranks,
+    held: ExitStack,
+) -> Trainer:
+    """A trainer at its first step, with its speed features chosen, checked and going. `held` closes its loader."""
+    make_network = partial(new_network, plan, weights)
+    if choice := ranks.on_rank0(
+        lambda: timed_choice(plan, features, cost, make_network, device, precision, ranks.count)
+    ):
+        features.take(choice.best)
+        features.step_seconds = choice.step_seconds
+    data = build_loader(plan, dataset, Normalize(preprocessing), device, ranks, features.on["resident"])
+    held.enter_context(closing(data.splits))
+    start_up = StartUp(plan.settings, features, make_network, data, precision, ranks, needs_ddp(plan, ranks.count))
+    trainer = build_trainer(plan.settings, start_up.rewritten_network(), data, ranks)
+    hardware.keep_freed_memory(device)
+    start_up.speed_up(trainer)
+    return trainer
 
 
 def build_trainer(settings: Settings, network: FastNetwork, data: Loader, ranks: Ranks) -> Trainer:

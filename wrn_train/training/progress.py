@@ -53,7 +53,7 @@ class Progress:
         elif time.monotonic() - self.last_line > PLAIN_SECONDS:
             self._line(f"epoch {epoch + 1}/{self.epochs}  step {step}/{self.steps_per_epoch}  {text}")
 
-    def epoch_done(self, row: Row, share_waiting: float | None) -> None:
+    def epoch_done(self, row: Row, share_waiting: float | None, gpu_bytes: int | None) -> None:
         epoch = int(row["epoch"])
         splits = [split for split in ("train", "val", "test") if f"{split}_error" in row]
         errors = [f"{split} {row[split + '_error']:5.2f}%" for split in splits]
@@ -67,6 +67,8 @@ class Progress:
         ]
         if share_waiting is not None:
             parts.append(f"{share_waiting:.0%} waiting for data")
+        if gpu_bytes is not None:
+            parts.append(f"{gpu_bytes / 1e9:.1f} GB")
         if epoch < self.epochs:
             parts.append(f"{self._time_left(epoch * self.steps_per_epoch)} left")
         self._line("  ".join(parts))

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
+import numpy as np
 import torch
 
 from wrn_train import files, logs
@@ -18,7 +19,7 @@ from wrn_train.placement import Placement
 from wrn_train.runs import overview
 from wrn_train.runs.checkpoint import Checkpoint, Tensors, read_checkpoint, read_tensors, write_tensors
 from wrn_train.runs.folder import PREPROCESSING, TRAINED_ON, WEIGHTS, RunFolder
-from wrn_train.runs.origin import KEEPS_PREPROCESSING
+from wrn_train.runs.origin import KEEPS_PREPROCESSING, keys_trained_on
 from wrn_train.runs.plan import Plan, changed_data, check_bn_batch, check_folder, check_not_diverged
 from wrn_train.runs.record import Record, Session, State
 from wrn_train.signals import Interrupted, stop
@@ -28,7 +29,6 @@ from wrn_train.training import hardware, parts
 from wrn_train.training.monitor import Monitor
 from wrn_train.training.ranks import Ranks
 from wrn_train.training.result import write_result
-from wrn_train.training.startup import StartUp
 from wrn_train.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,10 @@ class Run:
         self.record = ranks.on_rank0(lambda: self._open_record(dataset, cost))
 
         with self._recording_failure():
-            trainer = self._start_trainer(dataset, weights, precision, features)
+            preprocessing = ranks.on_rank0(lambda: self._preprocessing(dataset))
+            trainer = parts.start_trainer(
+                plan, dataset, preprocessing, weights, cost, features, device, precision, ranks, self.held
+            )
             monitor = Monitor(plan, trainer, checkpoint, self._save_weights)
             del checkpoint, weights
             ranks.on_rank0(lambda: self._add_session(trainer, features))
@@ -82,20 +85,6 @@ class Run:
             ranks.on_rank0(lambda: write_result(plan, self.record, rows, monitor.training_peak_bytes))
         if ranks.is_rank0:
             overview.closing(self.folder)
-
-    def _start_trainer(
-        self, dataset: Dataset, weights: Tensors | None, precision: str, features: speed.Features
-    ) -> Trainer:
-        plan, ranks = self.plan, self.ranks
-        preprocessing = normalize.Normalize(ranks.on_rank0(lambda: self._preprocessing(dataset)))
-        data = parts.build_loader(plan, dataset, preprocessing, self.device, ranks, features.on["resident"])
-        self.held.enter_context(closing(data.splits))
-        new_network, ddp = partial(parts.new_network, plan, weights), speed.needs_ddp(plan, ranks.count)
-        start_up = StartUp(self.settings, features, new_network, data, precision, ranks, ddp)
-        trainer = parts.build_trainer(self.settings, start_up.rewritten_network(), data, ranks)
-        hardware.keep_freed_memory(self.device)
-        start_up.speed_up(trainer)
-        return trainer
 
     def _already_finished(self) -> bool:
         if self.folder.finished:
@@ -153,11 +142,22 @@ class Run:
             record.settings = earlier.settings  # until the new ones have started, or resume= would fail as they did
         folder.save_record(record)  # first, as it is what marks the folder as a run's
         folder.write_json("classes.json", {"classes": list(dataset.classes), "titles": dataset.titles})
-        if self.settings.data.name == "folder":
-            files.write(folder / TRAINED_ON, dataset.train.keys.tobytes())
+        self._note_training_images(dataset)
         user_code.copy_into(folder.path, self.settings)
         self.run_log.open(folder / "train.log")
         return record
+
+    def _note_training_images(self, dataset: Dataset) -> None:
+        """Where the settings alone do not tell which images shaped the weights."""
+        settings, parent = self.settings, self.plan.extends or self.settings.init_from
+        if (self.folder / TRAINED_ON).exists() and self.folder.checkpoints:
+            return
+        keys = dataset.train.keys
+        if settings.init_from and parent and Path(parent).is_dir():
+            keys = np.union1d(keys, keys_trained_on(RunFolder.existing(parent), settings, sources.find(settings.data)))
+        elif settings.data.name != "folder":
+            return
+        files.write(self.folder / TRAINED_ON, keys.tobytes())
 
     def _preprocessing(self, dataset: Dataset) -> Tensors:
         path = self.folder / PREPROCESSING
@@ -183,6 +183,8 @@ class Run:
             precision=trainer.network.precision,
             deterministic=self.settings.deterministic,
             speed=features.on,
+            padding_multiple=features.padding_multiple if features.on["padding"] else None,
+            speed_timed=features.step_seconds,
             speed_checked=features.checked,
             speed_dropped=features.dropped,
             versions=hardware.versions(self.device),

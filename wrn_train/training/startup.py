@@ -57,7 +57,8 @@ class StartUp:
                 "channels_last", "the network fails on it; try flatten() or reshape() in place of view()."
             )
         for name in REWRITES:
-            if on[name] and self._needs_check(name):
+            # lean_bn acts only in compiled code, and is checked with that.
+            if on[name] and name != "lean_bn" and self._needs_check(name):
                 self._judge(name, self._network_gaps(self._network_with([*self.in_use, name])))
             if on[name]:
                 self.in_use.append(name)
@@ -82,7 +83,7 @@ class StartUp:
                 self._record(trainer, state, recorder)
 
     def _network_with(self, rewrites: list[str]) -> FastNetwork:
-        return FastNetwork(self.new_network(), self.device, self.precision, rewrites)
+        return FastNetwork(self.new_network(), self.device, self.precision, self.features.rewrites(rewrites))
 
     def _takes_channels_last(self) -> bool:
         size, layout = self.settings.data.image_size, torch.channels_last
@@ -114,6 +115,7 @@ class StartUp:
         if self.features.on["compile"]:
             self.in_use.append("compile")
         else:
+            self.features.on["lean_bn"] = False
             for network in networks:
                 compilation.undo(network)
 
@@ -222,7 +224,7 @@ class StartUp:
         settings = self.settings
         options = [key for key in settings.flat(exclude_defaults=True) if key.startswith(("augment.", "optim."))]
         subject = {
-            "features": [*self.in_use, feature],
+            "features": [*self.in_use, feature, self.features.padding_multiple],
             "card": hardware.describe(self.device),
             "versions": hardware.versions(self.device),
             "network": [settings.model.model_dump(mode="json"), user_code.digests(settings)],
