@@ -15,7 +15,11 @@ import psutil
 
 
 class Failed(Exception):
-    """A contender ended early or ran out of time."""
+    """A contender gave no epoch."""
+
+
+class OutOfTime(Failed):
+    """The benchmark's deadline came first."""
 
 
 class Contender:
@@ -46,7 +50,7 @@ class Contender:
         waiting = {process.stdout: process for process in self.processes if process.stdout}
         while waiting:
             if time.monotonic() > self.deadline:
-                raise Failed("not measured, for lack of time")
+                raise OutOfTime("not measured, for lack of time")
             for pipe in select.select(list(waiting), [], [], 0.1)[0]:
                 line = pipe.readline().decode()
                 if not line:

@@ -25,7 +25,7 @@ import benchmark_inputs
 import psutil
 import sample_data
 import torch
-from alternation import Contender, Failed, alternate, ratio
+from alternation import Contender, Failed, OutOfTime, alternate, ratio
 
 from wrn_train.config.resolve import default_root
 from wrn_train.config.settings import Settings
@@ -123,7 +123,7 @@ class Benchmark:
         rivals = []
         for precision in precisions:
             rivals += [("tuned", precision, mode) for mode in modes] + [("common", precision, "none")]
-        measured = set()
+        rivals, measured = [rival for rival in rivals if rival[0] in self.options.against], set()
         with suppress(Failed), self._started(f"{name}, ours", [self._ours(name, words, settings)]) as (ours, our_start):
             for kind, precision, mode in rivals:
                 command = [str(Path(__file__).with_name("baselines.py")), str(saved), kind, precision, mode]
@@ -135,7 +135,7 @@ class Benchmark:
                     result["theirs"] = self._figures(theirs, their_seconds, their_start)
                     print(f"  against {label}: {_describe(self.record(result))}", flush=True)
                     measured.add(kind)
-        if missing := {"common", "tuned"} - measured:
+        if missing := set(self.options.against) - measured:
             print(f"{name} was not compared with: {', '.join(sorted(missing))}.")
             self.complete = False
 
@@ -144,6 +144,7 @@ class Benchmark:
         words = self._words(SHARING_NETWORK)
         settings = self.settings(words)
         mps = any(process.name().startswith("nvidia-cuda-mps") for process in psutil.process_iter())
+        measured = []
         print(f"sharing: {SHARING_NETWORK}, {'with' if mps else 'without'} MPS")
         with suppress(Failed), self._started("one job", [self._ours("alone", words, settings)]) as (alone, _):
             for jobs in SHARING_JOBS:
@@ -153,6 +154,9 @@ class Benchmark:
                     found = ratio([jobs * seconds for seconds in one], several)
                     self.record({"workload": "sharing", "jobs": jobs, "mps": mps, **found})
                     print(f"  {jobs} jobs at once: {_spread(found)} the throughput of one", flush=True)
+                    measured.append(jobs)
+        if len(measured) < len(SHARING_JOBS):
+            self.complete = False
 
     def _words(self, name: str) -> list[str]:
         large = name == "wrn50_2"
@@ -196,7 +200,9 @@ class Benchmark:
         except Failed as failure:
             print(f"  {label}: {failure}", flush=True)
             self.record({"contender": label, "failed": str(failure)})
-            self.complete = self.complete and "lack of time" in str(failure) and label.startswith(tuple(TRAINING))
+            # Running out of time is no failure, as long as each baseline was measured in one of its variants.
+            if not isinstance(failure, OutOfTime):
+                self.complete = False
             raise
 
     def _figures(self, contender: Contender, seconds: list[float], first: float) -> Result:
@@ -229,6 +235,7 @@ def main() -> int:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--images", type=int, help="images in an epoch")
     parser.add_argument("--rounds", type=int, default=5, choices=range(3, 50), metavar="N", help="at least 3")
+    parser.add_argument("--against", nargs="+", choices=["tuned", "common"], default=["tuned", "common"])
     parser.add_argument("--ours", nargs="+", default=[], metavar="KEY=VALUE", help="further settings for wrn-train")
     parser.add_argument("--modes", nargs="+", help="torch.compile modes for the tuned baseline; none compiles nothing")
     parser.add_argument("--seconds", type=float, default=1e6, help="give up on contenders after this long")

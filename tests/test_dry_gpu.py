@@ -9,7 +9,7 @@ from pathlib import Path
 import dry_gpu
 import pytest
 import sample_data
-from helpers import only_run, read_json, write_images
+from helpers import edit_json, only_run, read_json, write_images
 
 pytestmark = pytest.mark.skipif(bool(dry_gpu.why_unavailable()), reason=str(dry_gpu.why_unavailable()))
 SHORT = ["data=synthetic", "data.train_size=2500", "train.epochs=2"]  # 19 batches, and a short one
@@ -88,7 +88,7 @@ def test_compiled_units_with_every_option_replay(dry):
         "model.shakedrop=0.5",
     ]
     options = ["recipe=modern", "augment.cutmix=1", "train.micro_batches=2", "train.drop_last=false"]
-    (report,) = dry("T4", *network, *options, *SHORT, "speed.compile=true")
+    (report,) = dry("T4", *network, *options, *SHORT, "speed.compile=true", "speed.lean_bn=true")
     assert report["compiled"] > 2
     assert_replays(report, launches=12)
 
@@ -125,3 +125,38 @@ def test_a_broken_capture_starts_again_without_graphs(dry, devices):
     reports = dry("H100", *words, count=devices, break_capture=1, faults=2 * devices)
     assert [report["replays"] for report in reports] == [0] * devices
     assert "graph" in read_json(only_run())["speed_dropped"]
+
+
+def test_a_long_run_times_its_choices_once_and_keeps_them(dry):
+    words = ["model=pyramidnet", "model.depth=29", "model.block=bottleneck", "data=synthetic", "train.epochs=100000"]
+    words += ["speed.compile=false"]
+    (report,) = dry("H100", *words, status=143, stop_after=20)
+    assert_replays(report)
+    timed = session()["speed_timed"]
+    assert list(timed) == ["plain", "padding to 8", "padding to 16", "folded_bn"]
+    assert not session()["speed"]["padding"]  # every kernel takes the same time here, so nothing gains
+    (choice,) = Path("cache/choices").glob("*.json")
+    edit_json(choice, lambda saved: saved["best"].update(padding=16, folded_bn=True))
+    (report,) = dry("H100", *words, "run.dir=other", status=143, stop_after=20)
+    assert_replays(report)
+    (other,) = read_json("other", "run.json")["sessions"]
+    assert (other["padding_multiple"], other["speed"]["folded_bn"], other["speed_timed"]) == (16, True, timed)
+    dry("H100", *words, status=143, stop_after=1)
+    assert not session()["speed"]["folded_bn"]
+
+
+def traffic(dry_environment, preset, *variants):
+    command = [sys.executable, dry_gpu.HERE / "traffic.py", preset, *variants]
+    done = subprocess.run(command, env=os.environ | dry_environment, capture_output=True, text=True, check=True)
+    return json.loads(done.stdout)
+
+
+def test_a_lean_wrn_unit_makes_few_passes_over_its_activations(dry_environment):
+    (passes,) = traffic(dry_environment, "wrn28_10", "channels_last,lean_bn")
+    assert 19 < passes - 10 <= 20.5  # less the two convs' five each
+
+
+def test_a_folded_bottleneck_moves_fewer_bytes(dry_environment):
+    variants = ["padding,channels_last", "padding,channels_last,folded_bn,lean_bn"]
+    plain, folded = traffic(dry_environment, "pyramidnet272_a200", *variants)
+    assert plain / folded >= 1.3

@@ -18,7 +18,7 @@ BATCH, SIDE, UNIT = 128, 32, 2
 
 def passes(preset, rewrites):
     torch.compiler.reset()
-    plain = wrn_train.create_model(preset, depth=29) if "pyramid" in preset else wrn_train.create_model(preset)
+    plain = wrn_train.create_model(preset)
     arguments = {name: {"multiple": 16} if name == "padding" else {} for name in rewrites}
     network = FastNetwork(plain, torch.device("cuda", 0), "bf16", arguments)
     unit = network.module.units[UNIT]
