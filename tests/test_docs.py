@@ -42,6 +42,7 @@ def shortened(words):
     if "hydra/sweeper=optuna" in words:
         return [*words, *SHORTER, "data.val_size=4", "hydra.sweeper.n_trials=1"]
     if "-m" in words:  # tests/test_sweeps.py launches jobs
+        words = [word for word in words if word != "estimate=true"]
         return [*words, *["seed=0"] * any(word.startswith("table=") for word in words), "dry_run=true"]
     return [*words, *SHORTER, *["data.image_size=8"] * any("28_10" in word or "_a270" in word for word in words)]
 
