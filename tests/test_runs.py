@@ -155,8 +155,9 @@ def test_a_cosine_run_is_not_extended(tiny, cli):
     cli("wrn-train", "resume=run", "train.epochs=9").refused("cosine", "init_from")
 
 
-def test_the_format_1_fixture_evaluates_reports_and_resumes(cli):
-    runs = shutil.copytree(Path(__file__).parent / "fixtures" / "format1", "runs")
+@pytest.mark.parametrize("fixture", ["format1", "format2"])
+def test_stored_runs_evaluate_report_and_resume(fixture, cli):
+    runs = shutil.copytree(Path(__file__).parent / "fixtures" / fixture, "runs")
     finished, unfinished = Path(runs, "finished"), Path(runs, "unfinished")
     error = read_json(finished)["test_error"]
     figures = json.loads(cli("wrn-eval", finished, "--json").ok().out)
