@@ -124,6 +124,6 @@ def test_a_dropped_feature_is_recorded_in_the_result(cli, monkeypatch):
     err = cli("wrn-train", *TINY_PYRAMID, "run.dir=run").ok().err
     assert err.count("\n") == err.count("Going on without speed.padding") == 1
     result = read_json("run")
-    assert (result["speed"]["padding"], result["speed_checked"]) == (False, ["channels_last"])
+    assert (result["speed"]["padding"], result["speed_checked"]) == (False, ["channels_last", "winograd"])
     assert "start-up check" in result["speed_dropped"]["padding"]
     cli("wrn-train", *TINY_PYRAMID, "run.dir=named", "speed.padding=true").refused("speed.padding=true", "check")
