@@ -42,6 +42,10 @@ class Contender:
         self.peak_bytes = 0
         self.last_line = ""
 
+    @property
+    def ended(self) -> bool:
+        return any(process.poll() is not None for process in self.processes)
+
     def epoch(self) -> float:
         """Lets every copy finish one more epoch. Returns the seconds until the last has."""
         started = time.perf_counter()

@@ -135,6 +135,9 @@ class Benchmark:
                     result["theirs"] = self._figures(theirs, their_seconds, their_start)
                     print(f"  against {label}: {_describe(self.record(result))}", flush=True)
                     measured.add(kind)
+                if ours.ended:
+                    print("  It was wrn-train that failed, not the baseline.")
+                    break
         if missing := set(self.options.against) - measured:
             print(f"{name} was not compared with: {', '.join(sorted(missing))}.")
             self.complete = False
